@@ -67,17 +67,20 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/cli/train.py
   articulated_spine/errors.py
   articulated_spine/evidence/__init__.py
+  articulated_spine/evidence/bone.py
   articulated_spine/evidence/borders.py
   articulated_spine/evidence/field_of_view.py
   articulated_spine/evidence/gradient.py
   articulated_spine/evidence/landmarks.py
-  articulated_spine/evidence/layers.py
   articulated_spine/evidence/learned.py
   articulated_spine/evidence/masks.py
+  articulated_spine/evidence/networks/__init__.py
+  articulated_spine/evidence/networks/layers.py
+  articulated_spine/evidence/networks/profile.py
+  articulated_spine/evidence/networks/voxel.py
   articulated_spine/evidence/noise.py
   articulated_spine/evidence/pinned.py
   articulated_spine/evidence/points.py
-  articulated_spine/evidence/profile_network.py
   articulated_spine/evidence/protocol.py
   articulated_spine/evidence/sampling.py
   articulated_spine/geometry/__init__.py
@@ -101,9 +104,9 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/inference/finish.py
   articulated_spine/inference/fitting.py
   articulated_spine/inference/generic.py
+  articulated_spine/inference/labels.py
   articulated_spine/inference/placing.py
   articulated_spine/inference/posterior.py
-  articulated_spine/inference/pyramid.py
   articulated_spine/inference/refine.py
   articulated_spine/inference/search/__init__.py
   articulated_spine/inference/search/checks.py
@@ -203,7 +206,6 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/results/evaluation.py
   articulated_spine/results/exports.py
   articulated_spine/results/folder.py
-  articulated_spine/results/labels.py
   articulated_spine/results/report/__init__.py
   articulated_spine/results/report/case.py
   articulated_spine/results/report/charts.py
@@ -264,24 +266,30 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/spine/review.py
   articulated_spine/spine/simulate/__init__.py
   articulated_spine/spine/simulate/ct.py
+  articulated_spine/spine/simulate/disease.py
   articulated_spine/spine/simulate/phantom.py
+  articulated_spine/spine/simulate/real_curves.py
   articulated_spine/spine/simulate/scoliosis.py
   articulated_spine/spine/simulate/warps.py
   articulated_spine/spine/spacing.py
   articulated_spine/spine/training/__init__.py
   articulated_spine/spine/training/atlas.py
   articulated_spine/spine/training/dataset.py
-  articulated_spine/spine/training/detector_batches.py
   articulated_spine/spine/training/examples.py
   articulated_spine/spine/training/frames.py
   articulated_spine/spine/training/keypoints.py
-  articulated_spine/spine/training/networks.py
+  articulated_spine/spine/training/networks/__init__.py
+  articulated_spine/spine/training/networks/detector_batches.py
+  articulated_spine/spine/training/networks/profile_batches.py
+  articulated_spine/spine/training/networks/stage.py
+  articulated_spine/spine/training/networks/starts.py
+  articulated_spine/spine/training/networks/torch_layers.py
+  articulated_spine/spine/training/networks/voxel_batches.py
   articulated_spine/spine/training/pipeline.py
-  articulated_spine/spine/training/profile_batches.py
   articulated_spine/spine/training/real.py
+  articulated_spine/spine/training/self_labelled.py
   articulated_spine/spine/training/store.py
   articulated_spine/spine/training/synthetic.py
-  articulated_spine/spine/training/torch_layers.py
   articulated_spine/train_api.py
   articulated_spine/training/__init__.py
   articulated_spine/training/arm.py

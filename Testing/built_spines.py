@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 from articulated_spine.geometry.polydata import isosurface
 from articulated_spine.geometry.similarity import Similarity
 from articulated_spine.inference.findings import Finding
+from articulated_spine.inference.labels import grid_around, regions
 from articulated_spine.inference.state import Fit, FittedPart, PartState
 from articulated_spine.io.volumes.volume import Volume
-from articulated_spine.results.labels import grid_around, regions
 from articulated_spine.results.result import Result
 
 PEDICLE = np.array([15.0, 21.0, 2.0])  # the centre of the left one's isthmus

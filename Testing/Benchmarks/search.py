@@ -12,14 +12,14 @@ import time
 
 import numpy as np
 from cloud_cases import FULL, random_motion, sample, seen_from_behind, surface_distance
-from real_curves import cobb_deg, lift, read_curves
-from splits import DATA, WORK
+from splits import DATA, RADIOGRAPHS, WORK
 
 import articulated_spine as asp
 from articulated_spine.geometry.raster import box_matrix
 from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.volumes.segmentation import read_segmentation
 from articulated_spine.spine.levels import ORDER, VERSE_NAMES, parse_levels
+from articulated_spine.spine.simulate.real_curves import cobb_deg, lift, read_curves
 from articulated_spine.spine.training.dataset import Dataset
 from articulated_spine.training.remesh import mask_surface
 
@@ -68,7 +68,7 @@ def make_spines(split):
         every = {path.parent.name: evaluation_surfaces(path) for path in paths}
     real = {s: {k: m for k, m in own.items() if k[0] in "TL"} for s, own in every.items()}
     donors = [name for name, column in real.items() if tuple(column) == WHOLE_COLUMN]
-    curves, lifted = read_curves(DATA / "radiograph_landmarks.csv.gz", split == "evaluation"), {}
+    curves, lifted = [own[0] for own in read_curves(RADIOGRAPHS, split == "evaluation")], {}
     for n, wanted in enumerate(COBB_DEG):
         curve = min(curves, key=lambda curve: abs(cobb_deg(curve) - wanted))
         donor = donors[n % len(donors)]

@@ -12,6 +12,7 @@ from articulated_spine.spine.training.pipeline import SpineTraining
 
 DATA = Path(os.environ.get("ARTICULATED_SPINE_DATA", "data"))
 WORK = Path(os.environ.get("ARTICULATED_SPINE_WORK", "build/training"))
+RADIOGRAPHS = Dataset(DATA).radiographs
 
 CT_FOLDS = (
     ("s0002", "verse005", "verse012"),

@@ -10,8 +10,7 @@ from articulated_spine.geometry.crossings import crossing_faces
 from articulated_spine.geometry.polydata import signed_distance
 from articulated_spine.geometry.similarity import Similarity
 from articulated_spine.inference.finish import describe
-from articulated_spine.inference.pyramid import pyramid_of
-from articulated_spine.inference.refine import refine
+from articulated_spine.inference.refine import pyramid_of, refine
 from articulated_spine.inference.state import PartState
 from Benchmarks.cloud_cases import surface_distance
 from sampled_spines import shipped

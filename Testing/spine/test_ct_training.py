@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,17 +10,19 @@ if not os.environ.get("CI"):
 import torch
 
 import articulated_spine as asp
-from articulated_spine.evidence.layers import NumpyLayers
-from articulated_spine.evidence.profile_network import REACH, forward, pyramid
+from articulated_spine.evidence.networks import voxel
+from articulated_spine.evidence.networks.layers import NumpyLayers
+from articulated_spine.evidence.networks.profile import REACH, forward, pyramid
 from articulated_spine.spine.detect import ct_network as detector
 from articulated_spine.spine.levels import USUAL
 from articulated_spine.spine.training.atlas import Atlas
-from articulated_spine.spine.training.detector_batches import detector_loss
 from articulated_spine.spine.training.keypoints import keypoint_columns, read_keypoints
-from articulated_spine.spine.training.networks import train_network
-from articulated_spine.spine.training.profile_batches import ProfileBatches
+from articulated_spine.spine.training.networks.detector_batches import detector_loss
+from articulated_spine.spine.training.networks.profile_batches import ProfileBatches
+from articulated_spine.spine.training.networks.stage import train_network
+from articulated_spine.spine.training.networks.torch_layers import TorchLayers, exported
+from articulated_spine.spine.training.networks.voxel_batches import VoxelBatches
 from articulated_spine.spine.training.synthetic import Donor, synthetic_example
-from articulated_spine.spine.training.torch_layers import TorchLayers, exported
 from articulated_spine.training.subject import Subject
 
 
@@ -32,8 +35,14 @@ def reach(layers, x):
     return forward(layers, REACH, pyramid(asp.load_model().template_of("L1"), REACH.sites), x)
 
 
+def voxels(layers, x):
+    guess, _, better = voxel.forward(layers, x, x[:, ::4, ::4, ::4])
+    return layers.unpacked(guess), better
+
+
 @pytest.mark.parametrize(
-    ("network", "shape"), [(whole_detector, (1, 16, 24, 32, 2)), (reach, (1, 512, 41))]
+    ("network", "shape"),
+    [(whole_detector, (1, 16, 24, 32, 2)), (reach, (1, 512, 41)), (voxels, (1, 16, 24, 32, 2))],
 )
 def test_numpy_runs_what_torch_trained(network, shape):
     torch.manual_seed(0)
@@ -57,23 +66,24 @@ def rendered():
         states = model.mean_states(names)
         poses, shapes = {s.name: s.pose for s in states}, {s.name: model.shape(s) for s in states}
         donors.append(Donor(Subject("mean", poses, shapes)))
-    return atlas, [synthetic_example(atlas, [donor], 0) for donor in donors]
+    return atlas, [synthetic_example(atlas, [donor], [], 0) for donor in donors]
 
 
-@pytest.mark.parametrize(("network", "steps"), [("detector", 25), ("reach", 60)])
+@pytest.mark.parametrize(("network", "steps"), [("detector", 25), ("reach", 60), ("voxel", 25)])
 def test_training_lowers_the_loss_and_resumes_from_its_checkpoint(
     rendered, tmp_path, network, steps
 ):
     atlas, examples = rendered
-    shares, profiles = np.full(2, 0.5), ProfileBatches(REACH, atlas, examples, np.full(2, 0.5))
+    shares = np.full(2, 0.5)
+    batches = partial(detector_loss, examples, shares)
+    if network != "detector":
+        batches = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, shares)
 
     def loss(state):
         torch.manual_seed(0)
         layers, rng = TorchLayers(state), np.random.default_rng(1)
         with torch.no_grad():
-            if network == "detector":
-                return sum(detector_loss(examples, shares, layers, rng) for _ in range(2))
-            return sum(profiles(layers, rng) for _ in range(6))
+            return sum(batches(layers, rng) for _ in range(steps // 10))
 
     def train():
         path = tmp_path / "checkpoint.npz"

@@ -8,11 +8,11 @@ import articulated_spine as asp
 import dicom_writing as dicom
 from articulated_spine.geometry.arrays import apply_affine
 from articulated_spine.geometry.raster import rasterise
+from articulated_spine.inference.labels import grid_around
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.io.volumes.segmentation import segmentation_from_labels
 from articulated_spine.io.volumes.volume import Volume
 from articulated_spine.results.evaluation import evaluate
-from articulated_spine.results.labels import grid_around
 from Benchmarks.cloud_cases import surface_distance
 from Benchmarks.measurements.direct import Label, lengths
 from sampled_spines import shipped, spine

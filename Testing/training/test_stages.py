@@ -1,7 +1,5 @@
 """The spine model's training data, and the store of its stages."""
 
-import os
-import pickle
 import shutil
 
 import numpy as np
@@ -43,16 +41,12 @@ def test_a_stage_comes_back_as_it_was_made(tmp_path):
     assert (back.near[0].voxels.dtype, back.spine.shapes["L1"].dtype) == (np.int16, np.float32)
 
 
-def test_a_pickle_in_the_store_is_not_run(tmp_path):
-    class Payload:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
+def test_the_store_makes_no_python_objects(tmp_path):
     stage = Stage(tmp_path, "s", [], lambda _: 0)
-    (tmp_path / f"s-{stage.key}.npz").write_bytes(pickle.dumps(Payload()))
-    with pytest.raises(ValueError, match="pickle"):
+    (tmp_path / f"s-{stage.key}.json").write_text('["array", ["|O", [1], 0]]')
+    (tmp_path / f"s-{stage.key}.bin").write_bytes(bytes(16))
+    with pytest.raises(ValueError, match="OBJECT"):
         _ = stage.value
-    assert not (tmp_path / "ran").exists()
 
 
 def test_a_stages_code_is_all_that_it_imports_and_no_more():
@@ -63,8 +57,7 @@ def test_a_stages_code_is_all_that_it_imports_and_no_more():
 def test_folds_share_only_the_stages_that_saw_none_of_their_subjects(real_data, tmp_path):
     def keys(without):
         training = SpineTraining(real_data, tmp_path, without=without)
-        second = training._networks("second", training._networks("first"))
-        last = training._networks("last", second, sorted({*training.names} & {*training.scanned}))
+        second, last = (training._network(stage, "voxel") for stage in ("second", "last"))
         return np.array([training._atlas.key, second.key, last.key])
 
     whole = keys(())

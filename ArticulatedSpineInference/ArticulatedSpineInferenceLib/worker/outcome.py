@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from articulated_spine.geometry.raster import Box
+from articulated_spine.inference.labels import grid_around, regions
 from articulated_spine.inference.state import FittedPart
 from articulated_spine.io.volumes.volume import Volume
 from articulated_spine.results.colours import colour_of
 from articulated_spine.results.comparison import Comparison
-from articulated_spine.results.labels import grid_around, regions
 from articulated_spine.results.result import Result
 from articulated_spine.results.storage import pack
 from articulated_spine.spine import label_names

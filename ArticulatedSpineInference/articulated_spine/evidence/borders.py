@@ -16,7 +16,7 @@ from ..parallel import thread_map
 from .field_of_view import FieldOfView
 from .points import PointEvidence
 from .protocol import Matches, Surface
-from .sampling import profiles
+from .sampling import exits, profiles
 
 # Where a normal is searched, in mm. A fractured endplate may lie far under the model's.
 NEAR_MM, STEP_MM, SUNKEN_MM = 2.0, 0.5, np.linspace(-12, 0, 13)
@@ -39,14 +39,6 @@ def _shares(masks: Sequence[Volume], points: Array, directions: Array, steps: Ar
     for mask in masks:
         values += profiles(mask, points, directions, steps).clip(0)
     return values
-
-
-def _exits(shares: Array, steps: Array) -> Array:
-    """Where each profile leaves the masks, nearest to its point; NaN if it never does."""
-    inner, outer = shares[:, :-1] - 0.5, shares[:, 1:] - 0.5
-    leaves = (inner > 0) & (outer <= 0)
-    places = steps[:-1] + np.diff(steps) * inner / np.where(leaves, inner - outer, np.nan)
-    return places[np.arange(len(places)), np.where(leaves, np.abs(places), np.inf).argmin(1)]
 
 
 class Borders:
@@ -73,9 +65,9 @@ class Borders:
         """
         points, normals, masks = mesh.vertices[sites], mesh.normals[sites], self._owned(mesh)
         values = _shares(masks, points, normals, self._near)
-        offsets, afloat = _exits(values, self._near), (values < 0.5).all(1) & sinking[sites]
+        offsets, afloat = exits(values - 0.5, self._near)[0], (values < 0.5).all(1) & sinking[sites]
         values = _shares(masks, points[afloat], normals[afloat], SUNKEN_MM)
-        offsets[afloat] = _exits(values, SUNKEN_MM)
+        offsets[afloat] = exits(values - 0.5, SUNKEN_MM)[0]
         borders = points + offsets[:, None] * normals
         found = self.field.holds(borders)
         variances = PLACING_MM**2 + (PLACING_VOXELS * self._voxel_along(normals)) ** 2

@@ -1,4 +1,4 @@
-"""The learned data term for CT: the profile networks, behind the evidence protocol."""
+"""The learned data term for CT: the networks, behind the evidence protocol."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,18 @@ import numpy as np
 from ..geometry.arrays import Array, dot
 from ..io.volumes.volume import Volume
 from ..parallel import thread_map
+from .bone import Bone
 from .field_of_view import FieldOfView
-from .layers import NumpyLayers
-from .profile_network import EDGE, REACH, Design, features, forward, pyramid, read_profiles
+from .networks import voxel
+from .networks.layers import NumpyLayers
+from .networks.profile import EDGE, REACH, Design, features, forward, pyramid, read_profiles
 from .protocol import Matches, Surface
 from .sampling import in_field
 
-EDGE_FROM = 0.55  # the fineness at which the edge network takes over
+BORDER_FROM = (
+    0.55  # the fineness from which the bone's border is sought, and not each vertex's twin
+)
+SHAPING_SITES = 1024
 # What a site's stated precision is multiplied by. Far off, neighbouring sites share their errors;
 # close by, each also speaks for the vertices between the sites.
 SITE_WEIGHT = {REACH.name: 0.3, EDGE.name: 3.0}
@@ -23,8 +28,6 @@ LEAST_SPREAD_MM = 0.1
 # The reach network's median spread is below the first on a vertebra that it has hold of, and
 # around the second on one that is upside down or on something else.
 TRUSTED_MM, DOUBTED_MM = 0.62, 1.15
-# Finer voxels are averaged in blocks of up to this size: it steadies the noise and saves memory.
-WORKING_MM = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,9 @@ class LearnedEvidence:
         self, volume: Volume, weights: Mapping[str, Array], field: FieldOfView | None = None
     ) -> None:
         self.volume, self.field = volume, field or FieldOfView()
-        self._layers = {each.name: NumpyLayers(weights, f"{each.name}.") for each in (REACH, EDGE)}
+        names = {name.partition(".")[0] for name in weights} - {"detector"}
+        self._layers = {name: NumpyLayers(weights, f"{name}.") for name in names}
+        self._bones: list[Bone] = []
         self.latest: dict[tuple[str, str], Reading] = {}  # by network and part
 
     def read(self, surface: Surface, design: Design) -> Reading:
@@ -74,8 +79,21 @@ class LearnedEvidence:
         return reading
 
     def match(self, surfaces: Sequence[Surface], fineness: float) -> list[Matches]:
-        design = EDGE if fineness >= EDGE_FROM else REACH
-        return thread_map(lambda surface: self._matches(surface, design), surfaces)
+        if fineness < BORDER_FROM or voxel.NAME not in self._layers:
+            design = REACH if fineness < BORDER_FROM else EDGE
+            return thread_map(lambda surface: self._matches(surface, design), surfaces)
+
+        def border(surface: Surface) -> Matches:
+            if not (bone := self.bone(surface)):
+                self._bones.append(bone := Bone(self._layers[voxel.NAME], self.volume, surface))
+            count = len(surface.mesh.vertices) if fineness == 1 else SHAPING_SITES
+            return bone.matches(surface, count, self.field)
+
+        return thread_map(border, surfaces)
+
+    def bone(self, surface: Surface) -> Bone | None:
+        """What the voxel network saw there. A model of release 0.1 has the edge network instead."""
+        return next((bone for bone in self._bones if bone.is_of(surface)), None)
 
     def _matches(self, surface: Surface, design: Design) -> Matches:
         reading, count = self.read(surface, design), design.sites[0]

@@ -10,6 +10,8 @@ from ..io.volumes.volume import Volume
 
 # What lies outside the scan: below air, so that a network can tell a cut from a lung.
 OUTSIDE_HU = -1500.0
+# Finer voxels are averaged in blocks of up to this size: it steadies the noise and saves memory.
+WORKING_MM = 1.1
 
 
 def in_field(volume: Volume, points: Array, margin_mm: float = 0.0) -> Array:
@@ -25,6 +27,19 @@ def sample(volume: Volume, points: Array) -> Array:
     return interpolate(volume.voxels, np.moveaxis(ijk, -1, 0).astype(np.float32))
 
 
+def labels_at(labels: Volume, points: Array) -> Array:
+    """The label at each point of a grid (k, j, i, 3). Each is interpolated, to leave no steps."""
+    ijk = apply_affine(np.linalg.inv(labels.lps_from_ijk), points)
+    ijk = np.moveaxis(ijk, -1, 0).astype(np.float32)
+    found = ndimage.map_coordinates(labels.voxels, ijk[::-1], order=0, mode="grid-constant")
+    border = ndimage.maximum_filter(found, 3) != ndimage.minimum_filter(found, 3)
+    numbers, ijk = np.unique(found[border]), ijk[:, border]
+    if len(numbers):
+        shares = [interpolate(labels.voxels == number, ijk) for number in numbers]
+        found[border] = numbers[np.argmax(shares, axis=0)]
+    return found
+
+
 def profiles(volume: Volume, points: Array, directions: Array, steps: Array) -> Array:
     """(N, S): the values at `steps` (S,) millimetres from each point along its direction."""
     ijk_from_lps = np.linalg.inv(volume.lps_from_ijk)
@@ -32,6 +47,15 @@ def profiles(volume: Volume, points: Array, directions: Array, steps: Array) -> 
     along = (ijk_from_lps[:3, :3] @ directions.T).astype(np.float32)
     ijk = start[:, None] + along[:, None] * steps.astype(np.float32)[:, None]
     return interpolate(volume.voxels, ijk).T
+
+
+def exits(values: Array, steps: Array) -> tuple[Array, Array]:
+    """Where each profile falls through zero, nearest to its point, and how steeply. Else NaN."""
+    inner, outer = values[:, :-1], values[:, 1:]
+    slopes = np.where((inner > 0) & (outer <= 0), (inner - outer) / np.diff(steps), np.nan)
+    places = steps[:-1] + inner / slopes
+    nearest = np.arange(len(places)), np.nan_to_num(np.abs(places), nan=np.inf).argmin(1)
+    return places[nearest], slopes[nearest]
 
 
 def interpolate(voxels: Array, ijk: Array) -> Array:

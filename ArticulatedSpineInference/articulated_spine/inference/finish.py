@@ -18,8 +18,7 @@ from ..model.model import Model
 from ..progress import Progress, silent
 from .findings import Finding
 from .fitting import Posterior
-from .pyramid import pyramid_of
-from .refine import at_vertices, refine
+from .refine import at_vertices, pyramid_of, refine
 from .settings import Point, Settings
 from .state import TANGLED, FittedPart, PartState, Support
 
@@ -138,6 +137,7 @@ def pinned(
         (state,), _ = refine(model, [part.state], Pinned(evidence, points), PINNED_ROUNDS)
         states = [state if other is part else other.state for other in parts[window]]
         parts[window] = redrawn(model, parts[window], states)
+        parts[place] = replace(parts[place], bone=None)  # its label is to follow the user too
     return parts
 
 

@@ -14,6 +14,7 @@ from ..geometry.arrays import Array, apply_affine
 from ..geometry.mesh import Mesh
 from ..geometry.polydata import isosurface, signed_distance
 from ..geometry.raster import rasterise
+from ..inference.labels import Region, grid_around, regions
 from ..inference.state import FittedPart
 from ..io.points.mesh_files import MESH_SUFFIXES, read_mesh
 from ..io.volumes.files import read_volume
@@ -21,7 +22,6 @@ from ..io.volumes.labels import is_mask, segmentation_from_labels
 from ..io.volumes.volume import Volume
 from ..spine.levels import ORDER, SACRUM, VERSE_NAMES
 from .folder import SUMMARY
-from .labels import Region, grid_around, regions
 from .result import Result, load_result
 
 MESH_VOXEL_MM = 0.5  # the grid on which two meshes are overlapped

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry.arrays import apply_affine
+from ..inference.labels import grid_around
 from ..io.points.cloud import Cloud
 from ..io.points.mesh_files import write_mesh
 from ..io.volumes.files import image_from_volume, write_volume
@@ -18,7 +19,6 @@ from ..spine.levels import ORDER
 from .colours import colour_of
 from .dicom_seg import source_scan, write_dicom_seg
 from .discs import write_discs
-from .labels import grid_around
 from .storage import to_text
 from .value import ResultValue
 

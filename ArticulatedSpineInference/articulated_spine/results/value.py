@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .. import __version__
 from ..errors import InputError
 from ..inference.findings import Finding
+from ..inference.labels import paint, regions
 from ..inference.settings import Constraints, Settings
 from ..inference.state import GOOD_FIT, SURE_NAME, Fit, FittedPart
 from ..io.points.cloud import Cloud
@@ -19,7 +20,6 @@ from ..spine.levels import ORDER, SACRUM, VERSE_NUMBERS
 from ..spine.measure.measurements import Measurements, is_spine, measure
 from ..spine.measure.pelvis import Hips, parse_hips
 from ..spine.measure.values import DISC, VERTEBRA
-from .labels import paint, regions
 
 if TYPE_CHECKING:
     from ..model.model import Model

@@ -171,6 +171,7 @@ def _unstretched(model: Model, part: FittedPart, stretch: Array | None) -> Fitte
     return replace(
         part,
         surface=part.surface.moved(vertices),
+        bone=part.bone and part.bone.moved(part.bone.vertices @ back.T),
         body_center=back @ part.body_center,
         landmarks={name: back @ point for name, point in part.landmarks.items()},
         state=replace(part.state, pose=pose, residual=residual.astype(np.float32)),

@@ -6,7 +6,7 @@ import numpy as np
 import splits
 
 from articulated_spine.spine.levels import PARTS, USUAL
-from articulated_spine.spine.simulate.scoliosis import bent_copies
+from articulated_spine.spine.simulate.real_curves import curved_copies, read_curves
 from articulated_spine.training.build import learn
 
 from .cases import case_of, cobb_deg, dressed, thoracolumbar
@@ -21,7 +21,8 @@ subjects = cache(splits.subjects)
 def learn_without(people, **options):
     templates, everyone = subjects()
     kept = [subject for subject in everyone if subject.person not in people]
-    return learn(PARTS, templates, kept + bent_copies(kept), kind="spine", **options)
+    curves = [curve for own in read_curves(splits.RADIOGRAPHS) for curve in own]
+    return learn(PARTS, templates, kept + curved_copies(kept, curves), kind="spine", **options)
 
 
 @cache

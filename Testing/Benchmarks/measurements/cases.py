@@ -5,9 +5,9 @@ from splits import DATA, SURFACE_TEST_SUBJECTS, held_out_model, swapped_model
 
 import articulated_spine as asp
 from articulated_spine.geometry.raster import rasterise
+from articulated_spine.inference.labels import Region, grid_around, paint
 from articulated_spine.io.points.mesh_files import read_mesh
 from articulated_spine.io.volumes.files import read_volume
-from articulated_spine.results.labels import Region, grid_around, paint
 from articulated_spine.spine.levels import ORDER, VERSE_NUMBERS
 
 

@@ -11,9 +11,9 @@ import articulated_spine as asp
 from articulated_spine.evidence.sampling import resampled, sample
 from articulated_spine.geometry.arrays import apply_affine, unit
 from articulated_spine.geometry.similarity import Similarity
+from articulated_spine.inference.labels import grid_around
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.io.volumes.volume import AIR_HU, Volume
-from articulated_spine.results.labels import grid_around
 from articulated_spine.spine.levels import VERSE_NUMBERS
 
 from .cases import as_label_map, fitted, labelled, labels_of, meshes_of, print_errors

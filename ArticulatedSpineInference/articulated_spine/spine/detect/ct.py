@@ -23,7 +23,7 @@ from .ct_flags import flag_findings, flagged, with_joints_flagged
 from .ct_header import locate
 from .protocol import Candidate, Detection
 
-FINE_SCHEDULE, REFINE_ROUNDS = (0.5, 1.0, 1.0), 2
+FINE_SCHEDULE, REFINE_ROUNDS = (0.5, 0.95, 0.95), 2
 SLIVER = 0.25  # of a surface, seen
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from ...evidence.layers import NumpyLayers
-from ...evidence.profile_network import windows
+from ...evidence.networks.layers import NumpyLayers
+from ...evidence.networks.profile import windows
 from ...evidence.sampling import resampled
 from ...geometry.arrays import Array, apply_affine
 from ...geometry.similarity import Similarity, frame_from_axes

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...evidence.field_of_view import FieldOfView, without_padding
-from ...evidence.learned import PADDING_HU, WORKING_MM, LearnedEvidence
-from ...evidence.profile_network import REACH
-from ...evidence.sampling import binned, cropped, in_field, in_patient_order, sample
+from ...evidence.learned import PADDING_HU, LearnedEvidence
+from ...evidence.networks.profile import REACH
+from ...evidence.sampling import WORKING_MM, binned, cropped, in_field, in_patient_order, sample
 from ...geometry.arrays import Array
 from ...geometry.similarity import Similarity
 from ...inference.fitting import fit_parts

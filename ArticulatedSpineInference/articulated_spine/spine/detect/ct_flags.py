@@ -8,7 +8,7 @@ from scipy.spatial import cKDTree
 
 from ...evidence.field_of_view import FieldOfView
 from ...evidence.learned import PADDING_HU, LearnedEvidence, Reading
-from ...evidence.profile_network import REACH
+from ...evidence.networks.profile import REACH
 from ...evidence.sampling import profiles, sample
 from ...geometry.arrays import Array
 from ...geometry.mesh import neighbour_mean
@@ -88,6 +88,11 @@ def flagged(model: Model, part: FittedPart, evidence: LearnedEvidence) -> Fitted
         if seen.mean() > 0.7:
             flags += _odd_body(part, mean)
     support: Support = "observed" if seen.mean() >= WHOLE_SHARE else "partial"
+    # Where slices are missing, the model knows better than the voxels do.
+    if (bone := evidence.bone(model.surface(part.state))) and (
+        part.level == SACRUM or evidence.field.holds(mesh.vertices).all()
+    ):
+        part = replace(part, bone=bone.mesh)
     return _with(replace(part, seen=seen, support=support, fit_quality=quality, flags=()), flags)
 
 

@@ -1,6 +1,6 @@
 """The coarse network that finds vertebral bodies in a CT, with their axes and likely levels."""
 
-from ...evidence.layers import Layers, Tensor
+from ...evidence.networks.layers import Layers, Tensor
 from ..levels import USUAL
 
 VOXEL_MM = 2.5

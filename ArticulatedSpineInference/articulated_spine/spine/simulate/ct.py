@@ -15,8 +15,8 @@ from ...geometry.raster import rasterise
 from ...geometry.similarity import Similarity, frame_from_axes
 from ...io.volumes.volume import Volume
 from ...model.model import Model
-from ..levels import ORDER, SACRUM, USUAL
-from .phantom import Phantom
+from ..levels import ORDER, SACRUM, USUAL, VERSE_NUMBERS
+from .phantom import UNKNOWN, Phantom
 from .scoliosis import bend
 
 LEFT, BACK, TOP = np.eye(3)
@@ -38,14 +38,14 @@ class Findings:
 
     @staticmethod
     def random(rng: np.random.Generator) -> Findings:
-        marrow = rng.uniform(30, 280)
+        marrow = rng.uniform(10, 280)
         return Findings(
             marrow,
             rng.uniform(330, 750) + marrow,
             rng.choice([40, rng.uniform(100, 450)]),
-            rng.uniform(150, 600) if rng.random() < 0.08 else rng.uniform(10, 45),
+            rng.uniform(10, 45),
             inset_mm=rng.uniform(0.2, 0.65),
-            screws=rng.random() < 0.3,
+            screws=rng.random() < 0.25,
             cement=rng.random() < 0.12,
             laminectomy=rng.random() < 0.15,
             clutter=int(rng.integers(6, 25)),
@@ -76,31 +76,53 @@ def render(
     bones: Sequence[Mesh] = (),
     ribs: bool = True,
 ) -> Volume:
-    """Paint the column, head to foot, in a body. `bones` are others: a pelvis, real ribs."""
+    phantom = body_with(column, rng, findings, spacing, bones, ribs)
+    add_implants(phantom, column, findings)
+    return phantom.scan
+
+
+def body_with(
+    column: Sequence[Surface],
+    rng: np.random.Generator,
+    findings: Findings,
+    spacing: float,
+    bones: Sequence[Mesh] = (),
+    ribs: bool = True,
+    sacrum: Mesh | None = None,
+) -> Phantom:
+    """Paint the column, head to foot, in a body. `bones` are others: hips, real ribs."""
     centres = np.array([each.pose.translation for each in column])
     above, below = 70 * (column[0].name == "C1"), 70 * (column[-1].name == SACRUM)
     low, high = (
         centres.min(0) - [85, 70, 12 + below],
         centres.max(0) + np.array([85, 90, 10 + above]),
     )
+    if sacrum:
+        low = np.minimum(low, sacrum.vertices.min(0) - 12)
+        high = np.maximum(high, sacrum.vertices.max(0) + 15)
     phantom = Phantom(low, high, spacing, rng)
-    _soft_tissue(phantom, column)
+    _soft_tissue(phantom, column, sacrum)
     _clutter(phantom, centres, findings.clutter)
+    if sacrum:  # the bowel and the iliac vessels
+        _clutter(phantom, sacrum.vertices[::200], findings.clutter // 2)
     _vessels_and_discs(phantom, column, findings)
     if ribs:
         _ribs(phantom, [each for each in column if each.name.startswith("T")], findings)
     if column[0].name == "C1":
         _skull(phantom, column[0], findings)
-    if column[-1].name == SACRUM and not bones:
+    if column[-1].name == SACRUM and not sacrum:
         _pelvis(phantom, column[-1], findings)
     for mesh in bones:
         vary = _patches(mesh.vertices, rng)
-        phantom.bone(mesh, findings.marrow_hu + 30, findings.cortex_hu * vary * 0.8, 1.2 * vary)
+        bone = mesh.moved(mesh.vertices - findings.inset_mm * mesh.normals)
+        phantom.bone(bone, findings.marrow_hu + 30, findings.cortex_hu * vary * 0.8, 1.2 * vary)
+    if sacrum:
+        _sacrum(phantom, sacrum, column[-1], findings)
     for each in column:
-        if each.name != SACRUM or not bones:
+        if each.name != SACRUM or not sacrum:
             _vertebra(phantom, each, findings)
-    _implants(phantom, [each for each in column if each.name not in ("C1", "C2", SACRUM)], findings)
-    return Volume(phantom.hu, phantom.matrix)
+            phantom.label(each.mesh, VERSE_NUMBERS[each.name])
+    return phantom
 
 
 def scanned(
@@ -116,7 +138,7 @@ def _own(surface: Surface) -> Array:
     return surface.pose.inverse()(surface.mesh.vertices)
 
 
-def _body_size(surface: Surface) -> tuple[float, float]:
+def body_size(surface: Surface) -> tuple[float, float]:
     """Half the width and half the depth of the body, in its own frame."""
     own = _own(surface)
     waist = own[(np.abs(own[:, 2]) < 5) & (own[:, 1] < 3)]
@@ -131,7 +153,7 @@ def _patches(points: Array, rng: np.random.Generator) -> Array:
     return np.exp(0.13 * waves.sum(1))
 
 
-def _soft_tissue(phantom: Phantom, column: Sequence[Surface]) -> None:
+def _soft_tissue(phantom: Phantom, column: Sequence[Surface], sacrum: Mesh | None) -> None:
     rng, upward = phantom.rng, column[::-1]
     centres = np.array([each.pose.translation for each in upward])
 
@@ -152,7 +174,8 @@ def _soft_tissue(phantom: Phantom, column: Sequence[Surface]) -> None:
         if rng.random() < 0.9:  # else an effusion
             phantom.hu[(lung + 0.05 * organs < chest) & (blobs < 2.2)] = rng.uniform(-900, -700)
     skin = along([each.mesh.vertices[:, 1].max() - each.pose.translation[1] for each in upward])
-    skin += 45 * np.clip(level - ORDER.index("L5"), 0, 1)  # the rest of the sacrum
+    behind = sacrum.vertices[:, 1].max() - centres[0, 1] - 12 if sacrum else 45
+    skin += behind * np.clip(level - ORDER.index("L5"), 0, 1)  # the rest of the sacrum
     girth = np.interp(level, [1, 5, 8], [80, rng.uniform(50, 70), 220]).astype(np.float32)
     outline = (side / girth) ** 2 + (np.maximum(back, 0) / (skin + rng.uniform(8, 45))) ** 2
     phantom.hu[(outline > 0.8) & (back > 0)] = -100
@@ -173,7 +196,7 @@ def _clutter(phantom: Phantom, centres: Array, count: int) -> None:
 
 def _vessels_and_discs(phantom: Phantom, column: Sequence[Surface], findings: Findings) -> None:
     rng = phantom.rng
-    sizes = np.array([_body_size(each) for each in column])
+    sizes = np.array([body_size(each) for each in column])
     levels = np.array([ORDER.index(each.name) for each in column])
 
     def beside(offsets: Array, keep: Array) -> Array:
@@ -212,7 +235,7 @@ def _ribs(phantom: Phantom, thoracic: Sequence[Surface], findings: Findings) -> 
     for each in thoracic:
         number, own = int(each.name[1:]), _own(each)
         floating = each is thoracic[-1] and number > 10
-        width, depth = _body_size(each)
+        width, depth = body_size(each)
         rear = own[own[:, 1] > depth]
         for sign in (-1, 1):
             tip = rear[(sign * rear[:, 0]).argmax()]
@@ -262,9 +285,27 @@ def _pelvis(phantom: Phantom, sacrum: Surface, findings: Findings) -> None:
             phantom.tube(path, radius, findings.marrow_hu, findings.cortex_hu * 0.7)
 
 
+def _sacrum(phantom: Phantom, whole: Mesh, top: Surface, findings: Findings) -> None:
+    """Its cortex thins toward the tip, its wings turn to fat, and discs remain in it."""
+    rng, number = phantom.rng, VERSE_NUMBERS[SACRUM]
+    vary = _patches(whole.vertices, rng)
+    thickness = np.interp(top.pose.inverse()(whole.vertices)[:, 2], [-70, 0], [0.45, 0.9]) * vary
+    bone = whole.moved(whole.vertices - findings.inset_mm * whole.normals)
+    phantom.bone(bone, findings.marrow_hu, findings.cortex_hu * vary * 0.8, thickness)
+    phantom.label(whole, number)
+    box = phantom.box(whole.vertices, 0)[1]
+    x, _, z = np.moveaxis(top.pose.inverse()(phantom.points(box)), -1, 0)
+    wings = (
+        np.exp(-(((np.abs(x) - 33) / 14) ** 2)) * rng.uniform(0.3, 1) * (findings.marrow_hu + 60)
+    )
+    first, size = rng.normal(-15, 2), rng.uniform(0, 250)
+    plates = np.exp(-((((z - first + 11) % 22 - 11) / 2) ** 2) - (x / 14) ** 4) * (z < 0) * size
+    phantom.hu[box] += (plates - wings) * (phantom.labels[box] == number)
+
+
 def _vertebra(phantom: Phantom, surface: Surface, findings: Findings) -> None:
     rng, own, level = phantom.rng, _own(surface), ORDER.index(surface.name)
-    arch = np.clip((own[:, 1] - _body_size(surface)[1] + 2) / 6, 0, 1) * (surface.name != SACRUM)
+    arch = np.clip((own[:, 1] - body_size(surface)[1] + 2) / 6, 0, 1) * (surface.name != SACRUM)
     plate = np.abs(surface.mesh.normals @ surface.pose.rotation[:, 2]) ** 2 * (1 - arch)
     tips = np.clip((np.linalg.norm(own[:, :2] - [0, 22], axis=1) - 20) / 15, 0, 1) * arch
     thickness = rng.uniform(0.4, 0.7) + plate * rng.uniform(0, 0.6) + arch * rng.uniform(0.5, 1.2)
@@ -277,8 +318,8 @@ def _vertebra(phantom: Phantom, surface: Surface, findings: Findings) -> None:
     phantom.bone(bone, marrow + rng.normal(0, 15), cortex, thickness)
 
 
-def _implants(phantom: Phantom, column: Sequence[Surface], findings: Findings) -> None:
-    rng = phantom.rng
+def add_implants(phantom: Phantom, column: Sequence[Surface], findings: Findings) -> None:
+    rng, column = phantom.rng, [each for each in column if each.name not in ("C1", "C2", SACRUM)]
     if findings.cement and column:
         centre = column[int(rng.integers(len(column)))].pose.translation
         phantom.tube(centre + rng.normal(0, 3.5, (4, 3)), 5.0, rng.uniform(1000, 2500))
@@ -297,7 +338,7 @@ def _implants(phantom: Phantom, column: Sequence[Surface], findings: Findings) -
 
 def _front_plate(phantom: Phantom, column: Sequence[Surface]) -> None:
     for side in (-4, 4):
-        heads = [each.pose(side * LEFT - (_body_size(each)[1] + 1.5) * BACK) for each in column]
+        heads = [each.pose(side * LEFT - (body_size(each)[1] + 1.5) * BACK) for each in column]
         for each, head in zip(column, heads, strict=True):
             phantom.streaks(head, 3.0, 100.0)
             phantom.tube(np.stack([head, each.pose(side * LEFT + 4 * BACK)]), 1.8, 3500)
@@ -312,8 +353,9 @@ def remove_laminae(phantom: Phantom, column: Sequence[Surface]) -> None:
         corner = [side.start for side in box[::-1]]
         voxels = np.argwhere(ndimage.binary_dilation(inside))
         own = each.pose.inverse()(phantom.low + (voxels[:, ::-1] + corner) * phantom.spacing)
-        gone = (np.abs(own[:, 0]) < half_width) & (own[:, 1] > _body_size(each)[1] + 7)
+        gone = (np.abs(own[:, 0]) < half_width) & (own[:, 1] > body_size(each)[1] + 7)
         phantom.hu[box][tuple(voxels[gone].T)] = scar
+        phantom.labels[box][tuple(voxels[gone].T)] = UNKNOWN  # the mesh is to span the gap
 
 
 def add_screws(phantom: Phantom, column: Sequence[Surface], size: float = 1.0) -> None:

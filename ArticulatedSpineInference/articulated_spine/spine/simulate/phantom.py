@@ -3,9 +3,13 @@
 import numpy as np
 from scipy import ndimage
 
+from ...evidence.sampling import OUTSIDE_HU, labels_at, resampled
 from ...geometry.arrays import Array, dot
 from ...geometry.mesh import Mesh
 from ...geometry.raster import rasterise
+from ...io.volumes.volume import Volume
+
+UNKNOWN = 255  # the label of voxels that may or may not be a vertebra's
 
 
 class Phantom:
@@ -20,6 +24,42 @@ class Phantom:
         )
         self.x, self.y, self.z = x[None, None], y[None, :, None], z[:, None, None]
         self.hu = np.zeros((len(z), len(y), len(x)), np.float32)
+        self.labels = np.zeros(self.hu.shape, np.uint8)  # in VerSe's numbers
+        self.blur_mm = np.zeros(3)  # along k, j and i: of the scan, if it is a real one
+
+    @staticmethod
+    def of(
+        scan: Volume, labels: Volume, low: Array, high: Array, rng: np.random.Generator
+    ) -> "Phantom":
+        """A box of a real scan, to paint on."""
+        phantom = Phantom(low, high, 1.1, rng)
+        phantom.hu = resampled(scan, phantom.matrix, phantom.hu.shape).voxels
+        phantom.labels = labels_at(labels, phantom.points((slice(None),) * 3))
+        phantom.blur_mm = 0.3 + 0.3 * np.linalg.norm(scan.lps_from_ijk[2::-1, :3], axis=1)
+        return phantom
+
+    @property
+    def scan(self) -> Volume:
+        return Volume(self.hu, self.matrix)
+
+    @property
+    def label_map(self) -> Volume:
+        return Volume(self.labels, self.matrix)
+
+    def points(self, box: tuple[slice, ...]) -> Array:
+        k, j, i = box
+        return np.stack(np.broadcast_arrays(self.x[..., i], self.y[:, j], self.z[k]), axis=-1)
+
+    def blend(self, box: tuple[slice, ...], cover: Array, hu: Array | float) -> None:
+        """Move the box toward these values, by the share `cover`, as sharply as the scan is."""
+        sigma, now = self.blur_mm / self.spacing, self.hu[box]
+        cover = (cover * (now > OUTSIDE_HU + 400)).astype(np.float32)
+        paint, cover = (ndimage.gaussian_filter(part, sigma) for part in (cover * hu, cover))
+        now += paint - cover * now
+
+    def label(self, mesh: Mesh, number: int) -> None:
+        box, inside = rasterise(mesh, self.matrix, self.hu.shape)
+        self.labels[box][inside] = number
 
     def noise(self, size_mm: float, shape: tuple[int, ...] | None = None) -> Array:
         """A smooth random field of about unit variance, with blobs of this size."""
@@ -40,10 +80,10 @@ class Phantom:
         """Paint a tube along a polyline, with a rim a millimetre or two thick."""
         radii = np.broadcast_to(radius, len(path))
         reach = radii.max() + self.spacing
-        corner, whole = self._box(path, reach)
+        corner, whole = self.box(path, reach)
         depth = np.full(self.hu[whole].shape, -np.inf, np.float32)
         for a, b, first, last in zip(path, path[1:], radii, radii[1:], strict=False):
-            start, box = self._box(np.stack([a, b]), reach)
+            start, box = self.box(np.stack([a, b]), reach)
             k, j, i = box
             offset = (self.x[..., i] - a[0], self.y[:, j] - a[1], self.z[k] - a[2])
             run = (b - a).astype(np.float32)
@@ -80,7 +120,7 @@ class Phantom:
         pattern = np.interp(np.arctan2(dy, dx), np.linspace(0, np.pi, 90), rays, period=np.pi)
         self.hu[slab] += (pattern * strength_hu / (1 + np.hypot(dx, dy) / 12)).astype(np.float32)
 
-    def _box(self, points: Array, margin: float) -> tuple[Array, tuple[slice, ...]]:
+    def box(self, points: Array, margin: float) -> tuple[Array, tuple[slice, ...]]:
         size = self.hu.shape[::-1]
         low = np.clip((points.min(0) - margin - self.low) / self.spacing, 0, size).astype(int)
         high = np.clip((points.max(0) + margin - self.low) / self.spacing + 1, 0, size).astype(int)

@@ -1,12 +1,9 @@
-"""Bending a column into a scoliosis, for training, synthesis and the demo."""
-
-from collections.abc import Sequence
+"""Bending a column into a made-up scoliosis of a chosen angle, for the demo."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ...geometry.similarity import Similarity
-from ...training.subject import Subject
 from ..levels import ORDER
 
 HALF_CURVE_LEVELS = (2.2, 3.6)  # from the apex to an end vertebra
@@ -14,22 +11,6 @@ APEX_RANGE = ("T5", "L3")
 DOUBLE_CURVE_CHANCE = 0.5
 SECOND_CURVE_SHARE = (0.4, 1.0)
 AXIAL_SHARE = (0.2, 0.5)  # the apex's axial rotation, as a share of the Cobb angle
-BENT_SHARE = 0.2  # bent copies in training, for each real subject
-BENT_COBB_DEG = (15.0, 60.0)
-BENT_LEAST_LEVELS = 9
-
-
-def bent_copies(subjects: Sequence[Subject]) -> list[Subject]:
-    """Scoliotic copies of some long columns, to add to a training set that is mostly straight."""
-    rng = np.random.default_rng(0)
-    long = [s for s in subjects if sum(name[0] in "TL" for name in s.poses) >= BENT_LEAST_LEVELS]
-    if not long:
-        return []
-    picks = rng.integers(len(long), size=int(BENT_SHARE * len(subjects)))
-    return [
-        Subject(f"{long[n].person}~bent", bend(long[n].poses, rng.uniform(*BENT_COBB_DEG), rng))
-        for n in picks
-    ]
 
 
 def bend(

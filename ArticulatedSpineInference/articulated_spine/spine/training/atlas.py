@@ -11,6 +11,7 @@ from ...geometry.arrays import Array, apply_affine, dot, unit
 from ...geometry.diffusion import Diffusion
 from ...geometry.mesh import Mesh, neighbour_mean
 from ...geometry.similarity import MIRROR, Similarity, frame_from_axes, procrustes
+from ...model.model import Model
 from ...model.template import Template
 from ...training.correspondence import align, register, unfold
 from ...training.remesh import make_template, mask_surface, solid
@@ -34,8 +35,11 @@ class Atlas:
     templates: dict[str, Template] = field(default_factory=dict)
     means: dict[str, Array] = field(default_factory=dict)  # by level, each in its own frame
 
+    def template(self, level: str) -> Template:
+        return self.templates[template_of(level)]
+
     def mean(self, level: str) -> Mesh:
-        return self.templates[template_of(level)].mesh.moved(self.means[BORROWED.get(level, level)])
+        return self.template(level).mesh.moved(self.means[BORROWED.get(level, level)])
 
     def correspond(self, name: str, surfaces: Surfaces) -> Subject:
         """Register each level's mean to the subject's surface."""
@@ -52,7 +56,7 @@ class Atlas:
 
     def _sacrum_top(self, subject: Subject, surfaces: Surfaces) -> Mesh:
         level = max(subject.poses, key=ORDER.index)
-        plate = self.templates[template_of(level)].locate(subject.shapes[level])["lower_endplate"]
+        plate = self.template(level).locate(subject.shapes[level])["lower_endplate"]
         below = Similarity.from_vector(
             np.r_[SACRUM_TILT_RAD, 0, 0, plate + np.array([0, 2, -SACRUM_DROP_MM]), 0]
         )
@@ -65,13 +69,22 @@ class Atlas:
         return mask_surface(ndimage.binary_opening(mask, iterations=3), frame.matrix @ grid)
 
 
-def build_atlas(subjects: dict[str, Surfaces]) -> Atlas:
+def build_atlas(subjects: dict[str, Surfaces], released: Model | None = None) -> Atlas:
+    """With a `released` model, its templates are kept, so that old and new results correspond."""
     atlas = Atlas()
     if absent := [level for level in USUAL if not any(level in s for s in subjects.values())]:
         raise InputError(
             f"The label maps that make the templates have no whole {', '.join(absent)}. Add "
             "subjects with labels and no CT, until they cover C1 to the sacrum."
         )
+    if released:
+        starts = {level: released.mean_shape(level).astype(float) for level in USUAL}
+        atlas = Atlas(dict(released.templates), starts)
+        shapes = [atlas.correspond(*each).shapes for each in subjects.items()]
+        for level in USUAL:
+            mean = np.mean([own[level] for own in shapes if level in own], axis=0, dtype=float)
+            atlas.means[level] = (mean + mean[released.template_of(level).mirror] * MIRROR) / 2
+        return atlas
     for name, seed_level in SEED_LEVELS.items():
         levels = [level for level in USUAL if template_of(level) == name]
         examples: dict[str, list[Mesh]] = {level: [] for level in levels}

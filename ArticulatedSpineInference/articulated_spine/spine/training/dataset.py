@@ -40,6 +40,10 @@ class Dataset:
     def keypoints(self) -> Path:
         return self.folder / "keypoints.csv.gz"
 
+    @property
+    def radiographs(self) -> Path:
+        return self.folder / "radiograph_landmarks.csv.gz"
+
     def path(self, subject: str, kind: str) -> Path:
         return self.folder / "labelled" / subject / f"{kind}.nii.gz"
 

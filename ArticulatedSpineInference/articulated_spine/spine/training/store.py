@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from modulefinder import ModuleFinder
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from .examples import Example
 
 Value = TypeVar("Value")
 
+ALIGNMENT = 16
 _CLASSES = {c.__name__: c for c in (Atlas, Example, Mesh, Similarity, Subject, Template, Volume)}
 _SEQUENCES = {"list": list, "tuple": tuple}
 
@@ -45,14 +47,14 @@ class Stage(Generic[Value]):
     @cached_property
     def value(self) -> Value:
         stem = f"{self.name}-{self.key}"
-        path = self.folder / f"{stem}.npz"
-        if not path.exists():
-            arrays: dict[str, Any] = {}
-            tree = _encode(self.make(self.folder / stem), arrays)
-            with atomic_file(path) as draft:
-                np.savez(draft, tree=json.dumps(tree), **arrays)
-        with np.load(path, allow_pickle=False) as stored:
-            return _decode(json.loads(stored["tree"].item()), stored)
+        tree, data = (self.folder / f"{stem}.{suffix}" for suffix in ("json", "bin"))
+        if not tree.exists():
+            made = self.make(self.folder / stem)
+            with atomic_file(tree) as index, atomic_file(data) as draft, draft.open("wb") as file:
+                file.write(bytes(ALIGNMENT))  # an empty file cannot be mapped
+                index.write_text(json.dumps(_encode(made, file)), "utf-8")
+        # Mapped, since the scans of all stages would not fit in memory.
+        return _decode(json.loads(tree.read_text("utf-8")), np.memmap(data, mode="r"))
 
 
 @cache
@@ -72,14 +74,15 @@ def _identity(item: object) -> str:
     return item.key if isinstance(item, Stage) else repr(item)
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
-    """JSON in which each container is [kind, content], and whose arrays are put in `arrays`."""
+def _encode(value: Any, file: BinaryIO) -> Any:
+    """JSON in which each container is [kind, content], and whose arrays are written to `file`."""
     kind = type(value).__name__
     if isinstance(value, np.ndarray):
-        arrays[name := str(len(arrays))] = value
-        return ["array", name]
+        start = file.tell()
+        file.write(value.tobytes() + bytes(-value.nbytes % ALIGNMENT))
+        return ["array", [value.dtype.str, value.shape, start]]
     if kind in _SEQUENCES:
-        return [kind, [_encode(item, arrays) for item in value]]
+        return [kind, [_encode(item, file) for item in value]]
     if isinstance(value, Volume):  # less its DICOM headers, which name a patient
         value = {
             key: item for key, item in vars(value).items() if key not in ("slices", "identity")
@@ -87,17 +90,18 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     elif kind in _CLASSES:
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, dict):
-        return [kind, {key: _encode(item, arrays) for key, item in value.items()}]
+        return [kind, {key: _encode(item, file) for key, item in value.items()}]
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(tree: Any, arrays: Any) -> Any:
+def _decode(tree: Any, data: Any) -> Any:
     if not isinstance(tree, list):
         return tree
     kind, content = tree
     if kind == "array":
-        return arrays[content]
+        dtype, shape, start = content
+        return np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape)
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind](_decode(item, arrays) for item in content)
-    items = {key: _decode(item, arrays) for key, item in content.items()}
+        return _SEQUENCES[kind](_decode(item, data) for item in content)
+    items = {key: _decode(item, data) for key, item in content.items()}
     return items if kind == "dict" else _CLASSES[kind](**items)

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..geometry.arrays import Array
-from ..parallel import thread_map
+from ...geometry.arrays import Array
+from ...parallel import thread_map
 
 Tensor = Any
 SLAB_FLOATS = 400_000  # of unfolded input at a time, so that it stays in the cache
@@ -24,7 +24,13 @@ class Layers(Protocol):
     def conv(self, name: str, x: Tensor, width: int, size: int = 3, stride: int = 1) -> Tensor:
         """A 3D convolution, padded so that the output is the input's size over the stride."""
 
+    def conv_at(self, name: str, x: Tensor, width: int, cells: Tensor) -> Tensor:
+        """(n, width): a 3 x 3 x 3 convolution, at the cells of a mask alone."""
+
     def relu(self, x: Tensor) -> Tensor: ...
+
+    def unpacked(self, x: Tensor) -> Tensor:
+        """Each cell's channels, dealt out to the eight cells of a grid twice as fine."""
 
     def doubled(self, x: Tensor) -> Tensor:
         """Each cell of a grid repeated twice along each axis."""
@@ -64,6 +70,23 @@ class NumpyLayers:
         thread_map(slab, range(0, len(y), step))
         y += self._weights[f"{name}.bias"]
         return y[None]
+
+    def conv_at(self, name: str, x: Array, width: int, cells: Array) -> Array:
+        kernel, padded = self._weights[f"{name}.weight"], np.pad(x[0], [(1, 1)] * 3 + [(0, 0)])
+        rows, shape = padded.reshape(-1, x.shape[-1]), padded.shape[:3]
+        around = np.ravel_multi_index(tuple(np.indices((3, 3, 3)).reshape(3, -1)), shape)
+        corners = np.ravel_multi_index(np.nonzero(cells[0]), shape)[:, None]
+        y, step = np.empty((len(corners), width), np.float32), SLAB_FLOATS // len(kernel) // 2
+        for n in range(0, len(y), step):
+            unfolded = rows.take(corners[n : n + step] + around, axis=0)
+            np.matmul(unfolded.reshape(-1, len(kernel)), kernel, out=y[n : n + step])
+        y += self._weights[f"{name}.bias"]
+        return y
+
+    def unpacked(self, x: Array) -> Array:
+        n, k, j, i, width = x.shape
+        cells = x.reshape(n, k, j, i, 2, 2, width // 4).transpose(0, 1, 4, 2, 5, 3, 6)
+        return cells.reshape(n, 2 * k, 2 * j, 2 * i, width // 8)
 
     def relu(self, x: Array) -> Array:
         return np.maximum(x, 0, out=x)

@@ -8,13 +8,13 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch.nn import functional
 
-from ...evidence.profile_network import windows
-from ...evidence.sampling import OUTSIDE_HU, interpolate
-from ...geometry.arrays import Array, apply_affine, unit
-from ..detect import ct_network
-from ..detect.ct_network import BACK, CELL_MM, HEAT, HEAT_BIAS, OFFSET, UP, VOXEL_MM
-from ..levels import SACRUM, USUAL, body_pitch_mm
-from .examples import Example, random_border, vary_intensity
+from ....evidence.networks.profile import windows
+from ....evidence.sampling import OUTSIDE_HU, interpolate
+from ....geometry.arrays import Array, apply_affine, unit
+from ...detect import ct_network
+from ...detect.ct_network import BACK, CELL_MM, HEAT, HEAT_BIAS, OFFSET, UP, VOXEL_MM
+from ...levels import SACRUM, USUAL, body_pitch_mm
+from ..examples import Example, random_border, vary_intensity
 from .torch_layers import TorchLayers
 
 # (batch, k, j, i). Unlike sizes keep the network from leaning on where a patch ends.
@@ -63,7 +63,8 @@ def _view(example: Example, rng: np.random.Generator) -> tuple[Array, bool]:
         centre = apply_affine(
             volume.lps_from_ijk, rng.uniform(0.1, 0.9, 3) * volume.voxels.shape[::-1]
         )
-    turn = Rotation.from_rotvec(rng.normal(0, [0.15, 0.17, 0.17]))
+    # Real scans are nearly all straight, and a deformed spine leans far.
+    turn = Rotation.from_rotvec(rng.normal(0, [0.15, 0.17, 0.17]) * rng.choice([1, 1, 2]))
     upright = rng.random() > ANY_WAY_UP
     if not upright:
         angles = [rng.uniform(-np.pi, np.pi), np.pi * (rng.random() < 0.35)]

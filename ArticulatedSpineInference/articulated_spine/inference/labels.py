@@ -48,7 +48,7 @@ def regions(parts: Iterable[FittedPart], grid: Volume) -> dict[str, Region]:
     """A voxel that two surfaces enclose goes to the first."""
     found: dict[str, Region] = {}
     for part in parts:
-        region = Region(*rasterise(part.surface, grid.lps_from_ijk, grid.voxels.shape))
+        region = Region(*rasterise(part.bone or part.surface, grid.lps_from_ijk, grid.voxels.shape))
         if RESECTED in part.flags:
             _drop_unseen(region, part, grid)
         for earlier in found.values():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,18 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ...geometry.arrays import Array
-from ...io.atomic import atomic_file
-from ...progress import Progress, silent
+from ....geometry.arrays import Array
+from ....io.atomic import atomic_file
+from ....progress import Progress, silent
 
 CHECKPOINT_STEPS = 200
 NORM_EPSILON = 1e-5
 # bfloat16 is several times quicker where the processor has it, and far slower where not.
 HALF = torch.cpu._is_avx512_bf16_supported()
+OPTIMISERS: dict[bool, Callable[[list[Any]], torch.optim.Optimizer]] = {
+    True: partial(torch.optim.Muon, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+    False: partial(torch.optim.AdamW, betas=(0.9, 0.98), weight_decay=0.03, fused=True),
+}
 
 
 class TorchLayers:
@@ -38,13 +43,24 @@ class TorchLayers:
         return functional.linear(x, weight.T, self._value(f"{name}.bias", (width,)))
 
     def conv(self, name: str, x: Any, width: int, size: int = 3, stride: int = 1) -> Any:
-        shape = (width, x.shape[-1], size, size, size)
-        kernel = self._value(f"{name}.kernel", shape, 1 / math.sqrt(math.prod(shape[1:])))
+        inputs = size**3 * x.shape[-1]
+        kernel = self._value(f"{name}.kernel", (width, inputs), 1 / math.sqrt(inputs))
+        kernel = kernel.view(width, size, size, size, -1).permute(0, 4, 1, 2, 3)
         y = functional.conv3d(x.permute(0, 4, 1, 2, 3), kernel, None, stride, (size - stride) // 2)
         parts = (("mean", 0), ("variance", 1), ("gain", 1), ("bias", 0))
         norm = [self._value(f"{name}.{part}", (width,), mean=start) for part, start in parts]
         y = functional.batch_norm(y, *norm, self.adapt_norms, 0.02, NORM_EPSILON)
         return y.permute(0, 2, 3, 4, 1)
+
+    def conv_at(self, name: str, x: Any, width: int, cells: Any) -> Any:
+        return (
+            self.conv(name, x, width).flatten(0, 3).index_select(0, cells.ravel().nonzero()[:, 0])
+        )
+
+    def unpacked(self, x: Any) -> Any:
+        n, k, j, i, width = x.shape
+        cells = x.reshape(n, k, j, i, 2, 2, width // 4).permute(0, 1, 4, 2, 5, 3, 6)
+        return cells.reshape(n, 2 * k, 2 * j, 2 * i, width // 8)
 
     def relu(self, x: Any) -> Any:
         return functional.relu(x)
@@ -70,15 +86,13 @@ class TorchLayers:
 
 def exported(network: str, state: Mapping[str, Array]) -> dict[str, Array]:
     """Half-precision weights for `NumpyLayers`, with each normalisation folded into its kernel."""
-    weights = {
-        name: value for name, value in state.items() if not name.startswith(("step", "habit"))
-    }
+    weights = dict(state)
     for layer in [name.removesuffix(".kernel") for name in state if name.endswith(".kernel")]:
         kernel, mean, variance, gain = (
             weights.pop(f"{layer}.{part}") for part in ("kernel", "mean", "variance", "gain")
         )
         gain = gain / np.sqrt(variance + NORM_EPSILON)
-        weights[f"{layer}.weight"] = kernel.transpose(2, 3, 4, 1, 0).reshape(-1, len(gain)) * gain
+        weights[f"{layer}.weight"] = kernel.T * gain
         weights[f"{layer}.bias"] = weights[f"{layer}.bias"] - mean * gain
     return {f"{network}.{name}": value.astype(np.float16) for name, value in weights.items()}
 
@@ -91,7 +105,10 @@ def train(
     checkpoint: Path,
     progress: Progress = silent,
 ) -> dict[str, Array]:
-    """AdamW with a warm-up and a linear decay. Resumes from the checkpoint, if there is one."""
+    """Muon for the convolutions and AdamW for the rest, with a warm-up and a linear decay.
+
+    Resumes from the checkpoint, if there is one.
+    """
     torch.manual_seed(0)
     first = 0
     if checkpoint.exists():
@@ -99,7 +116,8 @@ def train(
             saved = dict(file)
         first = int(saved.pop("step"))
         layers.values = TorchLayers(saved).values
-    optimiser, known, recent = None, set[str](), None
+    optimisers: dict[bool, torch.optim.Optimizer] = {}
+    known, recent = set[str](), None
     for step in range(first, steps):
         # The last steps use the running statistics, as a fit will.
         layers.adapt_norms &= step < 0.8 * steps
@@ -107,17 +125,21 @@ def train(
         with torch.autocast("cpu", torch.bfloat16, HALF):
             value = loss(layers, np.random.default_rng([steps, step]))
         value.backward()
-        new = [v for name, v in layers.values.items() if name not in known and v.grad is not None]
-        known |= {name for name, v in layers.values.items() if v.grad is not None}
-        if optimiser is None:
-            optimiser = torch.optim.AdamW(new, betas=(0.9, 0.98), weight_decay=0.03, fused=True)
-        elif new:
-            optimiser.add_param_group({"params": new})
-        for group in optimiser.param_groups:
-            group["lr"] = rate * min((step - first + 1) / 40, 1, 1.5 * (1 - step / steps) + 0.01)
+        new = {n: v for n, v in layers.values.items() if n not in known and v.grad is not None}
+        known.update(new)
+        for kernels, start in OPTIMISERS.items():
+            if own := [v for name, v in new.items() if name.endswith(".kernel") == kernels]:
+                if kernels in optimisers:
+                    optimisers[kernels].add_param_group({"params": own})
+                else:
+                    optimisers[kernels] = start(own)
         torch.nn.utils.clip_grad_norm_(layers.values.values(), 2.0, foreach=True)
-        optimiser.step()
-        optimiser.zero_grad()
+        share = min((step - first + 1) / 40, 1, 1.5 * (1 - step / steps) + 0.01)
+        for optimiser in optimisers.values():
+            for group in optimiser.param_groups:
+                group["lr"] = rate * share
+            optimiser.step()
+            optimiser.zero_grad()
         recent = value.item() if recent is None else 0.99 * recent + 0.01 * value.item()
         if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == steps:
             arrays: dict[str, Any] = layers.state() | {"step": np.array(step + 1)}

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ...evidence.profile_network import EDGE, REACH
-from ...geometry.arrays import Array
-from ...progress import Progress
-from ..levels import SACRUM
-from .atlas import Atlas
+from ....geometry.arrays import Array
+from ....progress import Progress
+from ...levels import SACRUM
+from ..atlas import Atlas
+from ..examples import Example
 from .detector_batches import detector_loss
-from .examples import Example
 from .profile_batches import ProfileBatches
 from .torch_layers import TorchLayers, train
+from .voxel_batches import VoxelBatches
 
 UNCHECKED_SHARE = 0.3  # of a checked example's, where both kinds are in one group
 
@@ -35,6 +35,7 @@ def train_network(
     examples: list[Example] = []
     shares = []
     for group, share in zip(groups, mix, strict=True):
+        group = [each for each in group if each.wide or network != "detector"]
         if group and share:
             if network == "detector":
                 # The column's two ends are rare, and they settle the names.
@@ -43,6 +44,7 @@ def train_network(
                 total = sizes.sum()
             else:
                 sizes = np.array([1 if each.checked else UNCHECKED_SHARE for each in group])
+                sizes = sizes * [each.share for each in group]
                 total = max(sizes @ [len(each.spine.shapes) for each in group], 1)
             examples += group
             shares.append(share * sizes / total)
@@ -51,5 +53,5 @@ def train_network(
     if network == "detector":
         loss = partial(detector_loss, examples, chances)
     else:
-        loss = ProfileBatches(EDGE if network == EDGE.name else REACH, atlas, examples, chances)
+        loss = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, chances)
     return train(TorchLayers(state), loss, steps, rate, checkpoint, progress)

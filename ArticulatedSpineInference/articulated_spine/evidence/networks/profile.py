@@ -11,12 +11,12 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import cKDTree
 
-from ..geometry.arrays import Array
-from ..io.volumes.volume import Volume
-from ..model.template import Template
+from ...geometry.arrays import Array
+from ...io.volumes.volume import Volume
+from ...model.template import Template
+from ..protocol import Surface
+from ..sampling import OUTSIDE_HU, profiles
 from .layers import Layers, Tensor
-from .protocol import Surface
-from .sampling import OUTSIDE_HU, profiles
 
 PLACE_CHANNELS = 12
 CLASSES = 25

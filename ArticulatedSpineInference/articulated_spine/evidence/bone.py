@@ -1,0 +1,100 @@
+"""The bone that the voxel network sees of one vertebra, and its border as a data term."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from ..geometry.arrays import Array
+from ..geometry.mesh import Mesh
+from ..io.volumes.volume import Volume
+from .field_of_view import FieldOfView
+from .networks import voxel
+from .networks.layers import NumpyLayers
+from .protocol import Matches, Surface
+from .sampling import OUTSIDE_HU, exits, profiles, resampled
+
+SURE = 6.0  # logits are cut off here, so that a border lies midway between two sure voxels
+NO_DATA_HU = -1000
+SAME_PLACE_MM = 4.0
+# Where a normal is searched, in mm: close by, then further, and under an endplate far down.
+NEAR_MM, FAR_MM = np.arange(-2.25, 2.3, 0.75), np.arange(-5.0, 5.1)
+SUNKEN_MM = np.arange(-22.0, 0.1)
+ENDPLATE_COSINE = 0.5
+# A border's deviation: the least, that for each logit over its slope, and that for each mm away.
+PLACING_MM, PLACING_LOGITS, FAR_DOUBT = 0.2, 0.6, 0.08
+ALL_SITES_WEIGHT = 3500.0  # vertices share their errors, so a surface counts as so many
+DAMPING = 0.02  # of a vertex's slide along the border
+
+
+class Bone:
+    def __init__(self, layers: NumpyLayers, scan: Volume, surface: Surface) -> None:
+        self.surface, grid = surface, voxel.grid_for(surface)
+        self.scan = resampled(scan, grid.lps_from_ijk, grid.voxels.shape)
+        x, place = voxel.features(self.scan, surface)
+        cells, unsure, better = voxel.forward(layers, x[None], place[None])
+        cells[unsure] = better
+        logits = layers.unpacked(cells)[0, ..., 0].clip(-SURE, SURE)
+        self._blank = self.scan.voxels <= NO_DATA_HU
+        logits[self._blank] = -SURE
+        self.logits = Volume(_one_bone(logits, x[..., 1] > 0), grid.lps_from_ijk)
+
+    def is_of(self, surface: Surface) -> bool:
+        """Whether a new reading for this surface would see the same."""
+        gap = np.linalg.norm(surface.mesh.vertices[:64] - self.surface.mesh.vertices[:64], axis=1)
+        return surface.template is self.surface.template and np.median(gap) < SAME_PLACE_MM
+
+    @cached_property
+    def mesh(self) -> Mesh | None:
+        """Its closed surface. Where the scan ends, it goes on a little, to fill the last slice."""
+        from ..geometry.polydata import isosurface
+
+        logits, beyond = self.logits.voxels, self.scan.voxels == OUTSIDE_HU
+        if beyond.any():
+            logits = np.where(beyond, ndimage.maximum_filter(logits, 3), logits)
+        return isosurface(logits, 0.0, self.logits.lps_from_ijk) if logits.max() > 0 else None
+
+    @cached_property
+    def _known(self) -> Volume:
+        """NaN at and beside the end of the data, which is no border."""
+        if not self._blank.any():
+            return self.logits
+        unknown = ndimage.maximum_filter(self._blank, 3)
+        return Volume(np.where(unknown, np.nan, self.logits.voxels), self.logits.lps_from_ijk)
+
+    def matches(self, surface: Surface, count: int, field: FieldOfView) -> Matches:
+        points, normals = surface.mesh.vertices[:count], surface.mesh.normals[:count]
+        offsets, slopes = np.full((2, len(points)), np.nan)
+        sought, sunken = np.arange(len(points)), _on_endplates(surface, count)
+        for steps in (NEAR_MM, FAR_MM, SUNKEN_MM):
+            values = profiles(self._known, points[sought], normals[sought], steps)
+            values[values < -2 * SURE] = np.nan
+            offsets[sought], slopes[sought] = exits(values, steps)
+            lost = np.isnan(offsets[sought]) & ~np.isnan(values).all(1)
+            sought = sought[lost & (sunken[sought] & ~(values > 0).any(1) | (steps is NEAR_MM))]
+        found = np.isfinite(offsets)
+        offsets = np.where(found, offsets, 0)
+        targets = points + offsets[:, None] * normals
+        variances = (PLACING_MM + PLACING_LOGITS / slopes) ** 2 + (FAR_DOUBT * offsets) ** 2
+        share = ALL_SITES_WEIGHT / len(points)
+        weights = np.where(found & field.holds(targets), share / variances, 0)
+        cost = float(np.sqrt(weights) @ np.abs(offsets) + (~found).sum())
+        return Matches(np.arange(len(points)), targets, normals, weights, DAMPING * weights, cost)
+
+
+def _on_endplates(surface: Surface, count: int) -> Array:
+    """The vertices that a fracture may drive in."""
+    own, normals = surface.template.mesh.vertices[:count], surface.template.mesh.normals[:count]
+    return (np.abs(normals[:, 2]) > ENDPLATE_COSINE) & (own[:, 1] < -0.9 * own[:, 1].min())
+
+
+def _one_bone(logits: Array, expected: Array) -> Array:
+    """Less the islands that do not touch the mesh, and with the marrow's cavities filled."""
+    pieces, count = ndimage.label(logits > 0)
+    if count > 1:
+        astray = np.bincount(pieces[expected], minlength=count + 1) == 0
+        logits[astray[pieces] & (pieces > 0)] = -SURE
+    pieces, count = ndimage.label(np.pad(logits <= 0, 1, constant_values=True))
+    if count > 1:
+        logits[pieces[1:-1, 1:-1, 1:-1] > 1] = SURE
+    return logits

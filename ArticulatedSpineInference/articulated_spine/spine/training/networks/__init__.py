@@ -1,0 +1,1 @@
+"""Training the CT networks, in PyTorch."""
