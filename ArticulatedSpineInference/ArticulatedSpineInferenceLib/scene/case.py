@@ -28,6 +28,7 @@ INPUT = "input"
 # The nodes that a case owns, by role. Within a role, each has a key, such as its level.
 CLASSES = {
     "models": "vtkMRMLModelNode",
+    "sacrum": "vtkMRMLModelNode",
     "segmentation": "vtkMRMLSegmentationNode",
     "names": "vtkMRMLMarkupsFiducialNode",
     "slice_names": "vtkMRMLMarkupsFiducialNode",

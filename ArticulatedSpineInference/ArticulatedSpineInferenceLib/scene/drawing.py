@@ -8,8 +8,10 @@ from vtkmodules.vtkCommonDataModel import vtkTable
 
 from articulated_spine.geometry.arrays import Array
 from articulated_spine.io.volumes.volume import empty_grid
+from articulated_spine.results.colours import colour_of
+from articulated_spine.spine.levels import SACRUM
 
-from ..worker.messages import Labels, Outcome
+from ..worker.messages import Labels, Outcome, Surface
 from . import segments
 from .case import Case
 from .nodes import CYAN, WHITE, YELLOW, named_array, polydata_of, set_points
@@ -32,6 +34,7 @@ def draw(case: Case, outcome: Outcome, scan: Node | None) -> None:
         node.SetAndObservePolyData(polydata)
         node.GetDisplayNode().SetColor(np.divide(outcome.summary["parts"][level]["colour"], 255))
         node.GetDisplayNode().SetVisibility2D(True)
+    _draw_sacrum(case, outcome.sacrum)
     _draw_segmentation(case, outcome.labels, scan)
     draw_table(case.one("table"), outcome.table)
     _draw_corrections(case)
@@ -69,6 +72,16 @@ def attach(case: Case) -> None:
 def _level_of(role: str, key: str) -> str:
     """From keys such as "L2", "L2 left pedicle", "T5-T12 31" and "T5-T12 lower"."""
     return key if role == "models" else key.split()[0].split("-")[-key.endswith("lower")]
+
+
+def _draw_sacrum(case: Case, surface: Surface | None) -> None:
+    if surface is None:
+        case.keep("sacrum", ())
+        return
+    node, (vertices, faces, normals, _) = case.one("sacrum"), surface
+    node.SetAndObservePolyData(polydata_of(flip(vertices), faces, flip(normals)))
+    node.GetDisplayNode().SetColor(np.divide(colour_of(SACRUM), 255))
+    node.GetDisplayNode().SetVisibility2D(True)
 
 
 def _draw_segmentation(case: Case, labels: Labels, scan: Node | None) -> None:

@@ -85,7 +85,7 @@ class Engine:
             raise InputError(
                 "This result's input is not in the scene. Open the input, then load the result."
             )
-        if result.provenance["model_digest"] != cached.model.digest:
+        if result.model is None or result.model.digest != cached.model.digest:
             raise InputError(
                 f"This result was made with another model, in a file {result.provenance['model']}. "
                 "Fit again; or choose that file under Advanced, and load the result again."

@@ -102,6 +102,7 @@ class Outcome:
     record: bytes  # the packed result
     summary: Json  # all that the panel needs later, kept as text in the scene
     surfaces: dict[str, Surface]
+    sacrum: Surface | None
     labels: Labels
     table: dict[str, list[Any]]  # by heading
     result: Result | None = field(repr=False)

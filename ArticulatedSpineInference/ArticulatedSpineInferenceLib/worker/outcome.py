@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from articulated_spine.geometry.mesh import Mesh
 from articulated_spine.geometry.raster import Box
 from articulated_spine.inference.labels import grid_around, regions
 from articulated_spine.inference.state import FittedPart
@@ -28,17 +29,15 @@ UNITS = ("_deg", "_mm", "_ml", "_hu", "_percent")
 
 
 def outcome_of(result: Result) -> Outcome:
-    surfaces = {
-        part.level: Surface(
-            part.surface.vertices.astype(np.float32),
-            part.surface.faces.astype(np.int32),
-            part.surface.normals.astype(np.float32),
-            part.uncertainty.astype(np.float32),
-        )
-        for part in result
-    }
-    table = _columns(result.table())
-    return Outcome(pack(result), _summary(result), surfaces, _labels(result), table, result)
+    surfaces = {part.level: _surface(part.surface, part.uncertainty) for part in result}
+    sacrum = result.sacrum and _surface(result.sacrum, np.empty(0))
+    table, labels = _columns(result.table()), _labels(result)
+    return Outcome(pack(result), _summary(result), surfaces, sacrum, labels, table, result)
+
+
+def _surface(mesh: Mesh, uncertainty: np.ndarray) -> Surface:
+    vertices, normals = mesh.vertices.astype(np.float32), mesh.normals.astype(np.float32)
+    return Surface(vertices, mesh.faces.astype(np.int32), normals, uncertainty.astype(np.float32))
 
 
 def changes_of(comparison: Comparison) -> Changes:
@@ -152,7 +151,7 @@ def _labels(result: Result) -> Labels:
     for level, (box, mask) in found.items():
         np.copyto(voxels[_shifted(box, start)], numbers[level], where=mask)
     names = {numbers[level]: _naming(level, bool(result.measurements)) for level in found}
-    colours = {numbers[level]: colour_of(level, n) for n, level in enumerate(result.levels)}
+    colours = {number: colour_of(level, number - 1) for level, number in numbers.items()}
     layer = Layer(Volume(voxels, grid.lps_from_ijk), names)
     return Labels(layer, start[::-1], grid.voxels.shape, colours)
 

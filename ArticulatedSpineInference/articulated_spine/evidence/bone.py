@@ -52,7 +52,10 @@ class Bone:
         logits, beyond = self.logits.voxels, self.scan.voxels == OUTSIDE_HU
         if beyond.any():
             logits = np.where(beyond, ndimage.maximum_filter(logits, 3), logits)
-        return isosurface(logits, 0.0, self.logits.lps_from_ijk) if logits.max() > 0 else None
+        if logits.max() <= 0:
+            return None
+        mesh = isosurface(logits, 0.0, self.logits.lps_from_ijk)
+        return mesh.moved(mesh.vertices.astype(np.float32))
 
     @cached_property
     def _known(self) -> Volume:

@@ -19,7 +19,7 @@ from ..io.volumes.dicom.header import parsing
 from ..io.volumes.dicom.slices import PLACING, Slice, number, numbers
 from ..io.volumes.stacking import nearest
 from ..io.volumes.volume import Volume
-from ..spine.label_names import ANY_VERTEBRA, SNOMED_CODES, segment_name
+from ..spine.label_names import segment_name, snomed_term
 from ..spine.levels import ORDER, VERSE_NAMES
 from .colours import colour_of
 from .value import ResultValue
@@ -159,10 +159,8 @@ def _description(result: ResultValue, label: int, segment_number: int) -> Any:
 
     level = (VERSE_NAMES | {n: level for level, n in result.label_numbers.items()})[label]
     kind = Code(*ANATOMICAL_STRUCTURE)
-    if level in SNOMED_CODES:
-        kind = Code(SNOMED_CODES[level], "SCT", f"{level} vertebra")
-    elif level in ORDER:
-        code, meaning = ANY_VERTEBRA.split("^")
+    if level in ORDER:
+        code, meaning = snomed_term(level)
         kind = Code(code, "SCT", meaning)
     description = highdicom.seg.SegmentDescription(
         segment_number,

@@ -71,7 +71,8 @@ def evaluate(
     if isinstance(truth, str | Path):
         truth = _read_truth(Path(truth), space)
     if isinstance(truth, Volume):
-        grid, parts, truths = truth, result.labelled_parts, _from_labels(truth, result)
+        grid, truths = truth, _from_labels(truth, result)
+        parts = [part for part in result.labelled_parts if part.level in result]
     else:
         meshes = {p.level: p.surface for p in truth} if isinstance(truth, Result) else truth
         grid = grid_around(meshes.values(), MESH_VOXEL_MM, MESH_MARGIN_MM)
@@ -103,6 +104,7 @@ def _read_truth(path: Path, space: str | None) -> Result | Volume | dict[str, Me
         return load_result(path)
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if file.suffix.lower() in MESH_SUFFIXES)
+        files = [file for file in files if file.stem != "sacrum"]
         if not files:
             raise InputError(
                 f"{path} has no meshes. Give a label map, or a folder with L1.vtp, ..."

@@ -56,8 +56,8 @@ def check_exports(names: Iterable[str], data: object, image: Volume | None) -> N
 
 def _meshes(suffix: str, result: ResultValue, folder: Path) -> None:
     (folder / suffix).mkdir()
-    for part in result:
-        write_mesh(part.surface, folder / suffix / f"{file_stem(part.level)}.{suffix}")
+    for name, mesh in result.meshes.items():
+        write_mesh(mesh, folder / suffix / f"{file_stem(name)}.{suffix}")
 
 
 def _labels(result: ResultValue) -> Volume:
@@ -73,7 +73,7 @@ def _segmentation(result: ResultValue, folder: Path) -> None:
     image = image_from_volume(labels)
     image.SetMetaData("Segmentation_MasterRepresentation", "Binary labelmap")
     for n, part in enumerate(result.labelled_parts):
-        level, colour = part.level, colour_of(part.level, result.levels.index(part.level))
+        level, colour = part.level, colour_of(part.level, result.label_numbers[part.level] - 1)
         segment = {
             "ID": level,
             "Name": level,
@@ -115,6 +115,7 @@ def _centroids(result: ResultValue, folder: Path) -> None:
         {"label": result.label_numbers[part.level]}
         | dict(zip("XYZ", apply_affine(ijk_from_lps, part.body_center).round(1), strict=True))
         for part in result.labelled_parts
+        if part.level in result
     ]
     (folder / "centroids.json").write_text(to_text([{"direction": direction}, *entries]), "utf-8")
 

@@ -127,6 +127,8 @@ def _write_meshes(result: ResultValue, folder: Path) -> None:
             arrays["region"] = vertex_regions(result.model.template_of(part.level), part.level)
         surface = part.surface.moved(part.surface.vertices.astype(np.float32))
         write_mesh(surface, folder / f"{file_stem(part.level)}.vtp", arrays)
+    if result.sacrum:
+        write_mesh(result.sacrum, folder / "sacrum.vtp")
 
 
 def _write_measurements(result: ResultValue, folder: Path) -> None:

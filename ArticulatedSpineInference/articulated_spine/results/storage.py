@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from ..model.model import Model
 
 FORMAT = 1
+# The digests of the models that earlier releases shipped. Today's has the same templates.
+SHIPPED_BEFORE = ("d601d98bc930f797",)
 Json = dict[str, Any]
 Kind = TypeVar("Kind", bound=ResultValue)
 
@@ -98,7 +100,9 @@ def arrays_of(fit: Fit) -> dict[str, Any]:
         pose = part.state.pose
         own = {
             "vertices": part.surface.vertices,
-            "faces": part.surface.faces.astype(np.min_scalar_type(len(part.surface.vertices))),
+            "faces": _narrow_faces(part.surface),
+            "bone_vertices": part.bone and part.bone.vertices,
+            "bone_faces": part.bone and _narrow_faces(part.bone),
             "uncertainty": part.uncertainty,
             "seen": part.seen,
             "pose": np.concatenate([pose.rotation.ravel(), pose.translation, [pose.scale]]),
@@ -109,6 +113,10 @@ def arrays_of(fit: Fit) -> dict[str, Any]:
     for n, finding in enumerate(fit.findings):
         arrays |= {f"finding{n}.{level}": rows for level, rows in finding.vertices.items()}
     return arrays
+
+
+def _narrow_faces(mesh: Mesh) -> Array:
+    return mesh.faces.astype(np.min_scalar_type(len(mesh.vertices)))
 
 
 def measurements_of(measurements: Measurements) -> Json:
@@ -180,9 +188,10 @@ def restore(
         embedding=None if summary["embedding"] is None else np.array(summary["embedding"]),
         patient_frame=summary["patient_frame"],
     )
+    fit, model = _with_model(fit, model, summary["made_by"]["model_digest"])
     result = kind(
         fit,
-        _model(model, summary["made_by"]["model_digest"]),
+        model,
         instance(Constraints, summary["constraints"]),
         instance(Settings, summary["settings"]),
         grid=grid and empty_grid(grid["shape"], np.array(grid["lps_from_ijk"], float)),
@@ -211,16 +220,33 @@ def unpack_as(kind: type[Kind], data: bytes, model: Model | Path | str | None = 
         return restore(kind, document["summary"], arrays, document["measurements"], model)
 
 
-def _model(given: Model | Path | str | None, digest: str) -> Model | None:
-    """The stored coefficients mean nothing in any model but the one that made them."""
+def _with_model(
+    fit: Fit, given: Model | Path | str | None, digest: str
+) -> tuple[Fit, Model | None]:
+    """The stored coefficients mean nothing in any model but the one that made them.
+
+    So a result of an earlier shipped model has its surfaces restated in today's.
+    """
     from ..model.file import load_model
 
+    if isinstance(given, str | Path):
+        given = load_model(given)
+    if digest in SHIPPED_BEFORE and (
+        given is None or given.digest in (digest, load_model().digest)
+    ):
+        model = given or load_model()
+
+        def restated(part: FittedPart) -> FittedPart:
+            pose = part.state.pose
+            residual = pose.inverse()(part.surface.vertices) - model.mean_shape(part.level)
+            return replace(part, state=PartState(part.level, pose, None, residual))
+
+        sacrum = fit.sacrum and restated(fit.sacrum)
+        return replace(fit, parts=tuple(map(restated, fit.parts)), sacrum=sacrum), model
     if given is None:
         with suppress(InputError):
             given = load_model()
-    elif isinstance(given, str | Path):
-        given = load_model(given)
-    return given if given is not None and given.digest == digest else None
+    return fit, given if given is not None and given.digest == digest else None
 
 
 def _tuples(value: Any) -> Any:
@@ -254,10 +280,13 @@ def _points(entry: Json) -> dict[str, Array]:
 
 
 def _part(entry: Json, arrays: Mapping[str, Array], n: int) -> FittedPart:
+    def mesh(prefix: str) -> Mesh:
+        return Mesh(arrays[f"{prefix}vertices"], arrays[f"{prefix}faces"].astype(np.int64))
+
     pose = arrays[f"{n}.pose"]
     return FittedPart(
         level=entry["level"],
-        surface=Mesh(arrays[f"{n}.vertices"], arrays[f"{n}.faces"].astype(np.int64)),
+        surface=mesh(f"{n}."),
         body_center=np.array(entry["body_center"], float),
         rotation=np.array(entry["rotation"], float),
         scale=entry["scale"],
@@ -274,6 +303,7 @@ def _part(entry: Json, arrays: Mapping[str, Array], n: int) -> FittedPart:
             arrays.get(f"{n}.residual"),
         ),
         flags=tuple(entry["flags"]),
+        bone=mesh(f"{n}.bone_") if f"{n}.bone_faces" in arrays else None,
     )
 
 

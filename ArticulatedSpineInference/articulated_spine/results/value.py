@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .. import __version__
 from ..errors import InputError
+from ..geometry.mesh import Mesh
 from ..inference.findings import Finding
 from ..inference.labels import paint, regions
 from ..inference.settings import Constraints, Settings
@@ -69,6 +70,11 @@ class ResultValue:
     @property
     def vertebrae(self) -> tuple[FittedPart, ...]:
         return self.fit.parts
+
+    @property
+    def sacrum(self) -> Mesh | None:
+        """As much of it as the input shows. Its vertices do not correspond between patients."""
+        return self.fit.sacrum and self.fit.sacrum.bone
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -180,13 +186,21 @@ class ResultValue:
     def label_numbers(self) -> dict[str, int]:
         """VerSe's numbers for vertebrae; other parts count from one, in the result's order."""
         if set(self.levels) <= set(ORDER):
-            return {level: VERSE_NUMBERS[level] for level in self.levels}
+            levels = (*self.levels, *[SACRUM] * bool(self.sacrum))
+            return {level: VERSE_NUMBERS[level] for level in levels}
         return {level: n + 1 for n, level in enumerate(self.levels)}
 
     @property
     def labelled_parts(self) -> list[FittedPart]:
         """An inferred part has a mesh, but no voxels."""
-        return [part for part in self if part.support != "inferred"]
+        parts = [*self, self.fit.sacrum] if self.fit.sacrum and self.sacrum else self
+        return [part for part in parts if part.support != "inferred"]
+
+    @property
+    def meshes(self) -> dict[str, Mesh]:
+        """By the name of its file: each part's, and the sacrum's."""
+        sacrum = {"sacrum": self.sacrum} if self.sacrum else {}
+        return {part.level: part.surface for part in self} | sacrum
 
     def labels_on(self, grid: Volume) -> Volume:
         return paint(regions(self.labelled_parts, grid), self.label_numbers, grid)

@@ -66,21 +66,30 @@ SNOMED_CODES = dict(
         strict=True,
     )
 )
-ANY_VERTEBRA = "51282000^Vertebra"
+WHOLE_SACRUM, ANY_VERTEBRA = "54735007", "51282000"
+
+
+def snomed_term(level: str) -> tuple[str, str]:
+    """The code and meaning of a level's label. That of S1 is the whole sacrum."""
+    if level == SACRUM:
+        return WHOLE_SACRUM, segment_name(level)
+    if level in SNOMED_CODES:
+        return SNOMED_CODES[level], segment_name(level)
+    return ANY_VERTEBRA, "Vertebra"
 
 
 def segment_id(level: str) -> str:
     """TotalSegmentator's name for the level."""
-    return f"vertebrae_{level}"
+    return "sacrum" if level == SACRUM else f"vertebrae_{level}"
 
 
 def segment_name(level: str) -> str:
-    return "Top of the sacrum" if level == SACRUM else f"{level} vertebra"
+    return "Sacrum" if level == SACRUM else f"{level} vertebra"
 
 
 def terminology_entry(level: str) -> str:
     """The string that a Slicer segment carries."""
-    kind = f"{SNOMED_CODES[level]}^{level} vertebra" if level in SNOMED_CODES else ANY_VERTEBRA
+    kind = "^".join(snomed_term(level))
     return (
         "Segmentation category and type - DICOM master list~SCT^123037004^Anatomical Structure"
         f"~SCT^{kind}~^^~Anatomic codes - DICOM master list~^^~^^"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -118,8 +119,10 @@ def _section(result: ResultValue, canvas: Canvas) -> list[Element]:
     bodies = [part for part in result if part.level != "C1"] or list(result)
     view = CurvedView(canvas, np.array([part.body_center for part in bodies]))
     parts = [(part, colour_of(part.level)) for part in result]
-    if result.fit.sacrum:
-        parts.append((result.fit.sacrum, (170, 170, 170)))
+    if sacrum := result.fit.sacrum:
+        if whole := sacrum.bone:
+            sacrum = replace(sacrum, surface=whole, seen=np.ones(len(whole.vertices), bool))
+        parts.append((sacrum, (170, 170, 170)))
     return section_layers(view, backdrop_of(result), parts)
 
 
