@@ -30,7 +30,7 @@ UNITS = ("_deg", "_mm", "_ml", "_hu", "_percent")
 
 def outcome_of(result: Result) -> Outcome:
     surfaces = {part.level: _surface(part.surface, part.uncertainty) for part in result}
-    sacrum = result.sacrum and _surface(result.sacrum, np.empty(0))
+    sacrum = _surface(result.sacrum, np.empty(0)) if result.sacrum else None
     table, labels = _columns(result.table()), _labels(result)
     return Outcome(pack(result), _summary(result), surfaces, sacrum, labels, table, result)
 

@@ -104,7 +104,8 @@ def _read_truth(path: Path, space: str | None) -> Result | Volume | dict[str, Me
         return load_result(path)
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if file.suffix.lower() in MESH_SUFFIXES)
-        files = [file for file in files if file.stem != "sacrum"]
+        if any(file.stem in ORDER for file in files):
+            files = [file for file in files if file.stem != "sacrum"]
         if not files:
             raise InputError(
                 f"{path} has no meshes. Give a label map, or a folder with L1.vtp, ..."

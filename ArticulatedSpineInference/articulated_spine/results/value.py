@@ -74,7 +74,7 @@ class ResultValue:
     @property
     def sacrum(self) -> Mesh | None:
         """As much of it as the input shows. Its vertices do not correspond between patients."""
-        return self.fit.sacrum and self.fit.sacrum.bone
+        return self.fit.sacrum.bone if self.fit.sacrum else None
 
     @property
     def levels(self) -> tuple[str, ...]:
