@@ -4,11 +4,16 @@ NumPy's own threads speed up only large products, and fight any others. A proces
 therefore turns them off and runs a vertebra a thread. In a user's process nothing changes.
 """
 
+import atexit
+import gc
 import os
+import subprocess
 import sys
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -16,7 +21,13 @@ Answer = TypeVar("Answer")
 BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 MOST_THREADS = 4  # beyond this the GIL is the limit
 
+# How long a thread that comes back from a library waits for the GIL. Python's own is 5 ms.
+SWITCH_S = 0.0003
+GC_OBJECTS = 100_000  # made between two searches for cycles; imports make many, and we few
+REUSED_BYTES = 31 * 2**20
+
 _threads = 1
+_pooled = threading.local()
 
 
 def usable_cores() -> int:
@@ -33,15 +44,34 @@ def take_cores() -> None:
     if "numpy" not in sys.modules:
         _threads = min(usable_cores(), MOST_THREADS)
         os.environ.update(dict.fromkeys(BLAS_VARIABLES, "1"))
+        # In a virtual machine, a fresh huge page can take four times as long as its small ones.
+        os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+        sys.setswitchinterval(SWITCH_S)
+        gc.set_threshold(GC_OBJECTS)
+        atexit.register(gc.freeze)  # spares a last search through every library
+        # Once it has freed so large a block, glibc keeps smaller ones for reuse. Until then each
+        # large temporary array gets fresh pages from the system, which takes longer than its sums.
+        bytes(REUSED_BYTES)
 
 
 def threads() -> int:
-    """How many a library may start for one call."""
-    return _threads
+    """How many a library may start for one call: one, where the cores are shared out already."""
+    return 1 if hasattr(_pooled, "inside") else _threads
+
+
+def start_python(
+    words: Iterable[str], variables: Mapping[str, str], **streams: Any
+) -> subprocess.Popen[bytes]:
+    """Run a module of this package, with its arguments, and read its output through a pipe."""
+    paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    environment = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    line = [sys.executable, "-P", "-m", *words]
+    return subprocess.Popen(line, stdout=subprocess.PIPE, env=environment, **streams)
 
 
 def thread_map(work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-    if _threads == 1:
+    items = list(items)
+    if threads() == 1 or len(items) < 2:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(_threads) as pool:
+    with ThreadPoolExecutor(_threads, initializer=setattr, initargs=(_pooled, "inside", 1)) as pool:
         return list(pool.map(work, items))

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from articulated_spine.geometry import untangle as untangling
 from articulated_spine.geometry.crossings import crossing_faces
 from articulated_spine.geometry.mesh import join
 from articulated_spine.geometry.polydata import signed_distance
@@ -42,6 +43,16 @@ def test_it_finds_the_crossings_that_brute_force_finds(quick):
     assert set(map(frozenset, crossing_faces(mesh, quick))) == expected
 
 
+def test_it_looks_only_at_the_faces_that_moved_if_told_so():
+    mesh, rng = ball(10, count=400), np.random.default_rng(1)
+    mesh = mesh.moved(mesh.vertices + rng.normal(0, 1.2, (400, 3)))
+    moved, every = rng.random(400) < 0.05, crossing_faces(mesh)
+    expected = every[moved[mesh.faces[every]].any((1, 2))]
+    assert 0 < len(expected) < len(every)
+    assert np.array_equal(crossing_faces(mesh, moved=moved), expected)
+    assert not len(crossing_faces(mesh, moved=moved & False))
+
+
 def test_surfaces_that_come_close_do_not_cross():
     assert not len(crossing_faces(join([dented(2.9), ball(10, (0, 0, -11.6))])))
     assert len(crossing_faces(dented(3.2), quick=True))
@@ -49,23 +60,41 @@ def test_surfaces_that_come_close_do_not_cross():
 
 def test_clean_meshes_are_left_exactly_as_they_are():
     meshes = [dented(2), ball(10, (0, 0, 13))]
-    after, left = untangle(meshes, [sphere(1500).vertices] * 2)
-    assert not left.any()
+    after, forced = untangle(meshes, [sphere(1500).vertices] * 2)
+    assert not np.any(forced)
     assert np.array_equal(join(after).vertices, join(meshes).vertices)
 
 
 def test_a_plate_pushed_through_itself_is_mended_there_alone():
     before = dented(4.5)
-    (after,), left = untangle([before], [sphere(1500).vertices])
-    assert not left.any() and not len(crossing_faces(after))
+    (after,), forced = untangle([before], [sphere(1500).vertices])
+    assert not np.any(forced) and not len(crossing_faces(after))
     far = np.linalg.norm(before.vertices, axis=1) > 10
     assert np.array_equal(after.vertices[far], before.vertices[far])
 
 
 def test_overlapping_meshes_give_way_equally_and_no_more_than_they_must():
     meshes = [ball(10), ball(10, (17, 0, 0))]
-    (left, right), stuck = untangle(meshes, [sphere(1500).vertices] * 2)
-    assert not stuck.any() and not len(crossing_faces(join([left, right])))
+    (left, right), forced = untangle(meshes, [sphere(1500).vertices] * 2)
+    assert not np.any(forced) and not len(crossing_faces(join([left, right])))
     assert signed_distance(left, right.vertices).min() > 0
     assert left.volume == pytest.approx(right.volume, rel=0.01)
     assert left.volume > 0.96 * meshes[0].volume
+
+
+@pytest.mark.parametrize(
+    "meshes",
+    [
+        [dented(8)],
+        [ball(10), ball(10, (12, 0, 0))],
+        [ball((15, 6, 6), count=300), ball((6, 12, 7), count=300)],  # about one centre
+        [dented(6), ball((3, 3, 9), (1, 0, 6), 200)],
+    ],
+)
+def test_the_last_resort_frees_anything(meshes, monkeypatch):
+    monkeypatch.setattr(untangling, "ROUNDS", 0)
+    after, forced = untangle(meshes, [sphere(len(mesh.vertices)).vertices for mesh in meshes])
+    assert len(crossing_faces(join(meshes))) and not len(crossing_faces(join(after)))
+    moves = np.linalg.norm(join(after).vertices - join(meshes).vertices, axis=1)
+    assert np.allclose(np.concatenate(forced), moves)
+    assert all(mesh.volume > 0 for mesh in after)

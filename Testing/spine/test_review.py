@@ -15,12 +15,15 @@ import articulated_spine as asp
 import dicom_writing as dicom
 from articulated_spine.evidence.masks import mask_shells
 from articulated_spine.evidence.sampling import in_patient_order
+from articulated_spine.geometry import untangle
 from articulated_spine.geometry.arrays import apply_affine
-from articulated_spine.inference.finish import crossings
+from articulated_spine.geometry.similarity import Similarity
+from articulated_spine.inference.finish import crossings, redrawn
 from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.io.volumes.grids import NO_ORIENTATION
 from articulated_spine.io.volumes.volume import Volume
+from articulated_spine.model.state import PartState
 from articulated_spine.spine.label_names import LANDMARKS
 from articulated_spine.spine.levels import VERSE_NAMES
 from built_spines import vertebra
@@ -329,11 +332,14 @@ def test_noise_is_no_second_position(spine):
     assert "second surface" not in codes(fit(points))
 
 
-def test_a_crossing_puts_only_its_surroundings_in_doubt():
-    parts = [
-        vertebra(level, centre, flags=("tangled",))
-        for level, centre in (("L1", (0, 0, 0)), ("L2", (46, 0, 0)))  # the laminae's ends overlap
-    ]
+def test_a_crossing_puts_only_its_surroundings_in_doubt(monkeypatch):
+    monkeypatch.setattr(untangle, "ROUNDS", 0)  # straight to the last resort
+    model = shipped()
+    places = {"L2": 0, "L3": 68}  # the transverse processes overlap
+    states = [PartState(n, Similarity(translation=np.array([x, 0, 0]))) for n, x in places.items()]
+    parts = [vertebra(state.name, state.pose.translation) for state in states]
+    parts = [replace(part, uncertainty=np.zeros(len(model.shape(states[0])))) for part in parts]
+    parts = redrawn(model, parts, states)
     (finding,) = crossings(parts)
-    doubted = parts[0].surface.vertices[finding.vertices["L1"]]
-    assert len(doubted) and doubted[:, 0].min() > 15 and finding.needs_review
+    doubted = parts[0].surface.vertices[finding.vertices["L2"]]
+    assert len(doubted) and doubted[:, 0].min() > 10 and finding.needs_review

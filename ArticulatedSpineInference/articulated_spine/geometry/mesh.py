@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from .arrays import Array, dot, unit
+from .arrays import Array, cross_columns, dot, unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,15 +21,15 @@ class Mesh:
     @cached_property
     def face_vectors(self) -> Array:
         """(F, 3): each face's outward normal times its area."""
-        a, b, c = (self.vertices.take(corner, axis=0) for corner in self.faces.T)
-        return np.cross(b - a, c - a) / 2
+        a, b, c = self.vertices.T.take(self.faces.T, axis=1).swapaxes(0, 1)
+        return (cross_columns(b - a, c - a) / 2).T
 
     @cached_property
     def vertex_vectors(self) -> Array:
         """(V, 3): each vertex's outward normal times its share of the area."""
-        corners, count = self.faces.T.ravel(), len(self.vertices)
-        sums = [np.bincount(corners, np.tile(axis, 3), count) for axis in self.face_vectors.T]
-        return np.stack(sums, axis=1) / 3
+        corners, shape = self.faces.ravel(), (len(self.vertices), len(self.faces))
+        shares = np.full(len(corners), 1 / 3), corners, np.arange(0, len(corners) + 1, 3)
+        return sparse.csc_array(shares, shape) @ self.face_vectors
 
     @cached_property
     def normals(self) -> Array:
@@ -37,7 +37,7 @@ class Mesh:
 
     @property
     def vertex_areas(self) -> Array:
-        return np.linalg.norm(self.vertex_vectors, axis=1)
+        return np.sqrt(dot(self.vertex_vectors, self.vertex_vectors))
 
     @property
     def volume(self) -> float:

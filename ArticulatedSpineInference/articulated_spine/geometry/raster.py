@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import Array, apply_affine
+from .arrays import Array, apply_affine, cross_columns, dot_columns, ranges
 from .mesh import Mesh
 
 Box = tuple[slice, slice, slice]
@@ -30,23 +30,21 @@ def rasterise(mesh: Mesh, world_from_ijk: Array, shape: tuple[int, ...]) -> tupl
     box = (slice(low[2], high[2]), slice(low[1], high[1]), slice(low[0], high[0]))
     columns, rows, slices = high - low
 
-    a, b, c = (ijk[corner] - low for corner in mesh.faces.T)
-    first = np.maximum(np.ceil(np.minimum(np.minimum(a, b), c)[:, 1:]), 0).astype(int)
-    last = np.floor(np.maximum(np.maximum(a, b), c)[:, 1:]).astype(int)
-    span = np.maximum(np.minimum(last, [rows - 1, slices - 1]) - first + 1, 0)
-    counts = span[:, 0] * span[:, 1]
-    face = np.repeat(np.arange(len(counts)), counts)
-    k, j = np.divmod(np.arange(len(face)) - (np.cumsum(counts) - counts)[face], span[face, 0])
-    j, k = j + first[face, 0], k + first[face, 1]
+    corners = (ijk - low).T.take(mesh.faces.T, axis=1)  # (axis, corner, face)
+    first = np.maximum(np.ceil(corners[1:].min(1)), 0).astype(int)
+    last = np.minimum(np.floor(corners[1:].max(1)), [[rows - 1], [slices - 1]]).astype(int)
+    wide, high = np.maximum(last - first + 1, 0)
+    face, place = ranges(wide * high)
+    k, j = np.divmod(place, wide[face])
+    j, k = j + first[0][face], k + first[1][face]
 
-    corners = (a[face], b[face], c[face])
-    (aj, ak), (bj, bk), (cj, ck) = ((p[:, 1] - j, p[:, 2] - k) for p in corners)
-    shares = np.stack([bj * ck - bk * cj, cj * ak - ck * aj, aj * bk - ak * bj])
-    hit = (shares > 0).all(0) | (shares < 0).all(0)
-    total = shares[:, hit].sum(0)
-    depth = (shares[:, hit] * np.stack([p[hit, 0] for p in corners])).sum(0) / total
-    i = np.clip(np.ceil(depth).astype(int), 0, columns)
+    corners = corners.take(face, axis=2)
+    shares = cross_columns(corners[1] - j, corners[2] - k)
+    hit = np.flatnonzero((shares > 0).all(0) | (shares < 0).all(0))
+    total = shares.sum(0)[hit]
+    i = np.ceil(dot_columns(shares, corners[0])[hit] / total).astype(int).clip(0, columns)
     crossings = np.zeros((slices, rows, columns + 1), np.int8)
-    np.add.at(crossings, (k[hit], j[hit], i), np.sign(total).astype(np.int8))
+    cells = (k[hit] * rows + j[hit]) * (columns + 1) + i
+    np.add.at(crossings.ravel(), cells, np.sign(total).astype(np.int8))
     winding = np.cumsum(crossings[..., :-1], axis=2, dtype=np.int8)
     return box, winding < 0 if np.linalg.det(world_from_ijk) > 0 else winding > 0

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .arrays import Array, unit
+from .arrays import Array, cross_columns, ranges, unit
 
-# By the corners that are above the plane, as three bits: the corner that is alone on its side.
-_LONE_CORNER = np.array([0, 0, 1, 2, 2, 1, 0, 0])
-_LONE_IS_ABOVE = np.array([0, 1, 1, 0, 1, 0, 0, 0], bool)
+# By the corners that are above the plane, as three bits: the corner that is alone on its side, then
+# those toward which the segment's start and its end lie.
+_CORNERS = np.array([[0, 1, 2], [0, 1, 2], [1, 2, 0], [2, 1, 0], [2, 0, 1], [1, 0, 2], [0, 2, 1]])
 
 
 class Sections(NamedTuple):
@@ -24,25 +24,29 @@ class Sections(NamedTuple):
     def loops(self) -> Array:
         """(S,): a number shared by the segments of one connected outline."""
         nodes, ends = np.unique(self.edges.ravel(), return_inverse=True)
-        links = (np.ones(len(self.edges)), (ends[::2], ends[1::2]))
-        graph = sparse.coo_array(links, (len(nodes), len(nodes)))
+        # Each end starts one segment at most, so the links are the rows of a matrix as they stand.
+        onward = np.arange(len(nodes) + 1, dtype=np.int32)
+        rows = onward.copy()
+        onward[ends[::2]] = ends[1::2]
+        graph = sparse.csr_array((np.ones(len(nodes)), onward[:-1], rows), (len(nodes),) * 2)
         return connected_components(graph, directed=False)[1][ends[::2]]
 
 
 def cut_many(points: Array, faces: Array, depths: Array) -> Sections:
     """Cut a mesh with vertices (u, v, w) at each w in `depths`."""
-    above = (points[:, 2] > depths[:, None]).view(np.uint8)
-    a, b, c = (above.take(corner, axis=1) for corner in faces.T)
+    heights = points[:, 2].take(faces.T)
+    near = np.flatnonzero((heights.max(0) > depths.min()) & (heights.min(0) <= depths.max()))
+    a, b, c = (heights[:, None].take(near, axis=2) > depths[:, None]).view(np.uint8)
     codes = a + 2 * b + 4 * c
     plane, face = np.nonzero((codes > 0) & (codes < 7))
-    codes = codes[plane, face, None]
-    turns = _LONE_CORNER[codes] + np.where(_LONE_IS_ABOVE[codes], [1, 2], [2, 1])
-    lone, others = faces[face[:, None], _LONE_CORNER[codes]], faces[face[:, None], turns % 3]
-    starts, steps = points[lone], points[others] - points[lone]
-    shares = (depths[plane, None] - starts[..., 2]) / steps[..., 2]
+    codes, face = codes[plane, face], near[face]
+    corners = faces.ravel().take(3 * face[:, None] + _CORNERS.take(codes, axis=0))
+    lone, others, places = corners[:, :1], corners[:, 1:], points.T.take(corners, axis=1)
+    starts, steps = places[..., :1], places[..., 1:] - places[..., :1]
+    shares = (depths[plane, None] - starts[2]) / steps[2]
     low, high = np.minimum(lone, others), np.maximum(lone, others)
     edges = (plane[:, None] * len(points) + low) * len(points) + high
-    return Sections(starts[..., :2] + shares[..., None] * steps[..., :2], plane, face, edges)
+    return Sections(np.stack([*(starts[:2] + shares * steps[:2])], -1), plane, face, edges)
 
 
 def cut(points: Array, faces: Array, depth: float = 0.0) -> Array:
@@ -97,13 +101,13 @@ def pierce(points: Array, faces: Array, shape: tuple[int, int]) -> tuple[Array, 
     first_u, first_v = (np.maximum(np.ceil(c.min(0)), 0).astype(np.int32) for c in (u, v))
     wide = np.maximum(np.minimum(np.floor(u.max(0)), shape[1] - 1).astype(int) - first_u + 1, 0)
     high = np.maximum(np.minimum(np.floor(v.max(0)), shape[0] - 1).astype(int) - first_v + 1, 0)
-    counts = wide * high
-    face = np.repeat(np.arange(len(faces)), counts)
-    row, column = np.divmod(np.arange(len(face)) - (np.cumsum(counts) - counts)[face], wide[face])
+    face, place = ranges(wide * high)
+    row, column = np.divmod(place, wide[face])
     row, column = row + first_v[face], column + first_u[face]
-    au, bu, cu = u.take(face, axis=1) - column.astype(np.float32)
-    av, bv, cv = v.take(face, axis=1) - row.astype(np.float32)
-    weights = np.stack([bu * cv - bv * cu, cu * av - cv * au, au * bv - av * bu])
+    weights = cross_columns(
+        u.take(face, axis=1) - column.astype(np.float32),
+        v.take(face, axis=1) - row.astype(np.float32),
+    )
     total = weights.sum(0)
     met = np.flatnonzero((weights * total >= 0).all(0) & (total != 0))
-    return face[met], (row * shape[1] + column)[met], weights[:, met] / total[met]
+    return face[met], (row * shape[1] + column)[met], weights.take(met, axis=1) / total[met]

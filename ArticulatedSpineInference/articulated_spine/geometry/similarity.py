@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from .arrays import Array, unit
+from .arrays import Array, cross, unit
 
 MIRROR = np.array([-1, 1, 1], np.float32)  # negates x, and keeps any array's precision
 
@@ -72,5 +72,5 @@ def procrustes(
 def frame_from_axes(y: Array, z: Array) -> Array:
     """Rotations (..., 3, 3) whose third column is along z and whose second is nearest to y."""
     z = unit(z)
-    x = unit(np.cross(y, z))
-    return np.stack([x, np.cross(z, x), z], axis=-1)
+    x = unit(cross(y, z))
+    return np.stack([x, cross(z, x), z], axis=-1)

@@ -5,16 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from ..evidence.pinned import Pinned
 from ..evidence.protocol import Evidence, Matches
 from ..geometry.arrays import Array, dot
-from ..geometry.crossings import crossing_faces
-from ..geometry.mesh import join
+from ..geometry.points import quick_tree
 from ..geometry.slivers import without_slivers
 from ..geometry.untangle import untangle
 from ..model.model import Model
+from ..parallel import thread_map
 from ..progress import Progress, silent
 from .findings import Finding
 from .fitting import Posterior
@@ -34,6 +33,8 @@ OBSERVED_SHARE, INFERRED_SHARE = 0.8, 0.02
 # A part whose data lies this far from the shape model has half the quality.
 HALF_QUALITY_MM = 2.0
 PINNED_ROUNDS = 4
+# A part is tangled if the last resort of untangling moved it this far from where the data put it.
+FORCED_MM, FORCED_UNCERTAINTY_MM = 0.5, 3.0
 AROUND_CROSSING_MM = 4.0  # untangling has moved the surface this far around
 
 
@@ -44,13 +45,21 @@ def support_of(seen: Array) -> Support:
     return "partial" if share >= INFERRED_SHARE else "inferred"
 
 
-def _drawn(model: Model, states: Sequence[PartState]) -> list[dict[str, Any]]:
-    """The fields of `FittedPart` that follow from untangled surfaces."""
+def redrawn(
+    model: Model, parts: Sequence[FittedPart], states: Sequence[PartState]
+) -> list[FittedPart]:
+    """The parts with the untangled surfaces of new states, and all else as it was."""
+    pairs = zip(parts, _drawn(model, states), strict=True)
+    return [_marked(replace(part, **fields), forced) for part, (fields, forced) in pairs]
+
+
+def _drawn(model: Model, states: Sequence[PartState]) -> list[tuple[dict[str, Any], Array]]:
+    """The fields of `FittedPart` that follow from untangled surfaces, and the forced moves."""
     surfaces = [model.surface(state) for state in states]
     clean = [surface.template.mesh.vertices for surface in surfaces]
-    meshes, left = untangle([surface.mesh for surface in surfaces], clean)
-    meshes, drawn = without_slivers(meshes), []
-    for state, mesh, tangled in zip(states, meshes, left, strict=True):
+    meshes, forced = untangle([surface.mesh for surface in surfaces], clean)
+    drawn = []
+    for state, mesh in zip(states, without_slivers(meshes), strict=True):
         landmarks = model.template_of(state.name).locate(mesh.vertices)
         ends = [landmarks[end] for end in ("upper_endplate", "lower_endplate") if end in landmarks]
         residual = state.pose.inverse()(mesh.vertices) - model.shape(replace(state, residual=None))
@@ -63,8 +72,17 @@ def _drawn(model: Model, states: Sequence[PartState]) -> list[dict[str, Any]]:
             "landmarks": landmarks,
             "state": replace(state, residual=residual.astype(np.float32)),
         }
-        drawn.append(fields | {"flags": (TANGLED,) * bool(tangled)})
-    return drawn
+        drawn.append(fields)
+    return list(zip(drawn, forced, strict=True))
+
+
+def _marked(part: FittedPart, forced: Array) -> FittedPart:
+    """Flagged, and unsure in that place, if untangling had to force it."""
+    if not (far := forced > FORCED_MM).any():
+        return part
+    unsure = np.maximum(part.uncertainty, far * np.maximum(forced, FORCED_UNCERTAINTY_MM))
+    flags = tuple(dict.fromkeys([*part.flags, TANGLED]))
+    return replace(part, uncertainty=unsure.astype(np.float32), flags=flags)
 
 
 def _judged(
@@ -105,21 +123,12 @@ def describe(
     With `sparse` data, such as points, the gaps between matches count as seen.
     Confidence is 1: a fitter that chose the names replaces it.
     """
-    each = zip(states, matches, uncertainty, _drawn(model, states), strict=True)
+    each = zip(states, matches, uncertainty, strict=True)
+    judged = thread_map(lambda part: _judged(model, *part, sparse), each)
     return [
-        FittedPart(confidence=1.0, **_judged(model, state, found, before, sparse) | fields)
-        for state, found, before, fields in each
+        _marked(FittedPart(confidence=1.0, **own | fields), forced)
+        for own, (fields, forced) in zip(judged, _drawn(model, states), strict=True)
     ]
-
-
-def redrawn(
-    model: Model, parts: Sequence[FittedPart], states: Sequence[PartState]
-) -> list[FittedPart]:
-    """The parts with the untangled surfaces of new states, and all else as it was."""
-    drawn = _drawn(model, states)
-    for part, fields in zip(parts, drawn, strict=True):
-        fields["flags"] = tuple(dict.fromkeys(part.flags + fields["flags"]))
-    return [replace(part, **fields) for part, fields in zip(parts, drawn, strict=True)]
 
 
 def pinned(
@@ -142,15 +151,15 @@ def pinned(
 
 
 def crossings(parts: Sequence[FittedPart]) -> tuple[Finding, ...]:
-    """Where untangling failed. Only the surface around each crossing is in doubt."""
+    """Where untangling needed its last resort. Only the surface around there is in doubt."""
     if not (tangled := [part for part in parts if TANGLED in part.flags]):
         return ()
-    whole = join([part.surface for part in tangled])
-    tree = cKDTree(whole.vertices[whole.faces[crossing_faces(whole)].ravel()])
+    forced = [part.surface.vertices[part.uncertainty >= FORCED_UNCERTAINTY_MM] for part in tangled]
+    tree = quick_tree(np.vstack(forced))
     gaps = {part.level: tree.query(part.surface.vertices)[0] for part in tangled}
     vertices = {level: np.flatnonzero(own < AROUND_CROSSING_MM) for level, own in gaps.items()}
-    message = f"{', '.join(vertices)}: surfaces cross, so check the outlines."
-    reason = "the surface crosses itself or a neighbour there"
+    message = f"{', '.join(vertices)}: crossing surfaces were forced apart, so check the outlines."
+    reason = "the surface crossed itself or a neighbour there"
     return (Finding(TANGLED, message, tuple(vertices), ("surface",), reason, vertices),)
 
 
