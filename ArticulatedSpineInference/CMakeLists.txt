@@ -143,6 +143,7 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/io/tables.py
   articulated_spine/io/volumes/__init__.py
   articulated_spine/io/volumes/dicom/__init__.py
+  articulated_spine/io/volumes/dicom/__main__.py
   articulated_spine/io/volumes/dicom/header.py
   articulated_spine/io/volumes/dicom/pixels.py
   articulated_spine/io/volumes/dicom/scans.py

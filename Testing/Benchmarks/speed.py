@@ -18,13 +18,18 @@ from pathlib import Path
 
 import numpy as np
 from cloud_cases import random_motion, sample
+from pydicom import dcmread
+from pydicom.uid import generate_uid
+from scipy import ndimage
 from splits import DATA, WORK
 
+sys.path.append(str(Path(__file__).parents[1]))
 import articulated_spine as asp
+import dicom_writing as dicom
 from articulated_spine.evidence.sampling import corners, resampled
 from articulated_spine.io.points.mesh_files import read_mesh
 from articulated_spine.io.volumes.files import read_volume, write_volume
-from articulated_spine.io.volumes.volume import Volume
+from articulated_spine.io.volumes.volume import AIR_HU, Volume
 from articulated_spine.spine.levels import parse_levels
 from articulated_spine.training.arm import write_arms
 
@@ -32,6 +37,13 @@ SCRATCH = WORK / "speed"
 OUT = SCRATCH / "out"
 CHEST = DATA / "labelled" / "lidc0001" / "ct.nii.gz"
 TRUNK = DATA / "unlabelled" / "TCGA-DE-A4MA.nii.gz"
+# Each real scan, and the slices of 1.25 mm that it is given.
+SCANS = {
+    "chest": (DATA / "unlabelled" / "LIDC-IDRI-0003.nii.gz", 280),
+    "abdomen": (DATA / "unlabelled" / "ACRIN-FLT-Breast_001.nii.gz", 337),
+    "trunk": (TRUNK, 538),
+}
+NOISE_HU = 15
 # Peak memory is read by a small go-between, since a child starts with its parent's peak.
 TIMER = """import os, subprocess, sys, time
 start = time.perf_counter()
@@ -79,16 +91,39 @@ def stages(source):
 
 
 def regridded(source, shape):
-    """A real scan on a grid of this shape [k, j, i], with noise so that it packs as a real one."""
+    """A real scan as a scanner would give it on a grid of this shape [k, j, i]: with grain, so that
+    it packs to a byte a voxel as lidc0001 does, and with padding outside the round field of view.
+    """
     path = SCRATCH / f"{source.name[:4]}-{'x'.join(map(str, shape))}.nii.gz"
     if not path.exists():
-        scan = read_volume(source)
+        scan, rng = read_volume(source), np.random.default_rng(0)
         ends, matrix = corners(scan), np.eye(4)
-        matrix[:3] = np.column_stack([np.diag(np.ptp(ends, axis=0) / shape[::-1]), ends.min(0)])
-        voxels = np.maximum(resampled(scan, matrix, shape).voxels, -1024).astype(np.int16)
-        voxels += np.random.default_rng(0).integers(0, 24, shape, np.int16)
+        steps = np.ptp(ends, axis=0) / shape[::-1]
+        matrix[:3] = np.column_stack([np.diag(steps), ends.min(0) + steps / 2])
+        voxels = resampled(scan, matrix, shape).voxels.astype(np.int16)
+        outside = np.hypot(*np.meshgrid(*(np.linspace(-1, 1, n) for n in shape[:0:-1]))) > 1
+        for plane in voxels:
+            grain = ndimage.uniform_filter(rng.standard_normal(shape[1:], np.float32), 2)
+            plane[:] = np.where(outside, AIR_HU, np.maximum(plane + 2 * NOISE_HU * grain, AIR_HU))
         write_volume(Volume(voxels, matrix), path)
     return path
+
+
+def as_dicom(scan):
+    """With the header of a real scanner's file, which takes longer to read than a bare one."""
+    folder = scan.with_name(scan.name.removesuffix(".nii.gz"))
+    if not folder.exists():
+        volume, data = read_volume(scan), dcmread(min((DATA / "dicom").rglob("*.dcm")))
+        data.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+        data.PixelSpacing = dicom.decimals(volume.spacing[1::-1])
+        data.SliceThickness = f"{volume.spacing[2]:.3f}"
+        data.RescaleSlope, data.RescaleIntercept = 1, AIR_HU
+        for k, plane in enumerate(volume.voxels):
+            data.SOPInstanceUID, data.InstanceNumber = generate_uid(), k + 1
+            data.ImagePositionPatient = dicom.decimals((volume.lps_from_ijk @ [0, 0, k, 1])[:3])
+            dicom.set_pixels(data, plane - np.int16(AIR_HU))
+            dicom.save([data], folder, prefix=f"{k:04d}")
+    return folder
 
 
 def cloud(points_a_vertebra):

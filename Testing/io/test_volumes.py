@@ -1,5 +1,6 @@
 import gzip
 import re
+import struct
 
 import numpy as np
 import pytest
@@ -198,6 +199,14 @@ def test_damage_anywhere_in_compressed_voxels_is_refused(name, ramp, tmp_path, c
             with pytest.raises(InputError, match="damaged"):
                 read_source(path)
     assert capfd.readouterr() == ("", "")
+
+
+def test_big_endian_nifti(ramp, tmp_path):
+    path = forms.saved("ct.nii")(ramp, tmp_path)
+    data, fields = path.read_bytes(), "i10s18sih2s8h3f4h11fh2s4f2i104s2h18f24s"
+    header = struct.pack(f">{fields}", *struct.unpack_from(f"<{fields}", data))
+    path.write_bytes(header + ramp.voxels.byteswap().tobytes())
+    assert np.array_equal(read_volume(path).voxels, ramp.voxels)
 
 
 @pytest.mark.parametrize("name", ["ct.nhdr", "ct.mhd"])

@@ -24,9 +24,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    # Reading starts as early as it can, and goes on beside the imports.
+    from ..io.volumes.dicom.header import list_ahead
+
+    paths = list(filter(None, (arguments.input, arguments.image)))
+    for path in paths:
+        list_ahead(path)
+
     from ..io.volumes.nifti import read_ahead
 
-    for path in filter(None, (arguments.input, arguments.image)):
+    for path in paths:
         read_ahead(path)
 
     from ..api import fit

@@ -1,5 +1,6 @@
 """Reading a volume at world points."""
 
+from collections.abc import Iterator
 from itertools import permutations
 
 import numpy as np
@@ -7,11 +8,13 @@ from scipy import ndimage
 
 from ..geometry.arrays import Array, apply_affine
 from ..io.volumes.volume import Volume
+from ..parallel import thread_map
 
 # What lies outside the scan: below air, so that a network can tell a cut from a lung.
 OUTSIDE_HU = -1500.0
 # Finer voxels are averaged in blocks of up to this size: it steadies the noise and saves memory.
 WORKING_MM = 1.1
+BATCH_POINTS = 24_000  # interpolated together: as many as stay in the cache
 
 
 def in_field(volume: Volume, points: Array, margin_mm: float = 0.0) -> Array:
@@ -61,17 +64,18 @@ def exits(values: Array, steps: Array) -> tuple[Array, Array]:
 def interpolate(voxels: Array, ijk: Array) -> Array:
     """Trilinear values at indices (3, ...), float32. Thrice as quick as `map_coordinates`."""
     flat, stride = voxels.ravel(), 1
-    index = np.zeros(ijk.shape[1:], np.intp)
+    index = np.zeros(ijk.shape[1:], np.int32 if flat.size < 2**31 else np.int64)
     outside = np.zeros(ijk.shape[1:], bool)
     shares, strides = [], []
     for along, size in zip(ijk, voxels.shape[::-1], strict=True):
         outside |= np.abs(along - (size - 1) / 2) > size / 2
-        along = np.clip(along, 0, max(size - 1.001, 0))
+        along = along.clip(0, max(size - 1.001, 0))
         whole = np.floor(along)
-        index += whole.astype(np.intp) * stride
+        index += whole.astype(index.dtype) * stride
         shares.append(along - whole)
         strides.append(stride if size > 1 else 0)
         stride *= size
+    index = index.astype(np.intp)
 
     def blend(axis: int, offset: int) -> Array:
         if axis < 0:
@@ -124,14 +128,24 @@ def binned(volume: Volume, spacing_mm: float | Array) -> Volume:
     # What whole blocks leave over is split between both ends, whichever way the axis runs.
     i, j, k = first = size % factors // 2
     voxels = np.empty((nk, nj, ni), np.int16)
-    for n in range(nk):  # a slab at a time stays in the cache, and needs no large copy
+
+    def average(n: int) -> None:  # a slab at a time stays in the cache, and needs no large copy
         block = volume.voxels[k + n * fk : k + (n + 1) * fk, j : j + nj * fj, i : i + ni * fi]
-        rows = block.sum(0, dtype=np.float32).reshape(nj, fj, -1).sum(1)
-        mean = sum(rows[:, column::fi] for column in range(fi)) / np.float32(factors.prod())
-        voxels[n] = np.clip(mean, OUTSIDE_HU, 4000)
+        rows = _total(plane[row::fj] for plane in block for row in range(fj))
+        mean = _total(rows[:, column::fi] for column in range(fi)) / np.float32(factors.prod())
+        voxels[n] = mean.clip(OUTSIDE_HU, 4000)
+
+    thread_map(average, range(nk))
     blocks = np.diag([*factors, 1.0])
     blocks[:3, 3] = first + (factors - 1) / 2
     return Volume(voxels, volume.lps_from_ijk @ blocks)
+
+
+def _total(terms: Iterator[Array]) -> Array:
+    total = next(terms).astype(np.float32)
+    for term in terms:
+        total += term
+    return total
 
 
 def resampled(volume: Volume, lps_from_ijk: Array, shape: tuple[int, ...]) -> Volume:
@@ -141,8 +155,14 @@ def resampled(volume: Volume, lps_from_ijk: Array, shape: tuple[int, ...]) -> Vo
     plane = matrix[:3, 0, None, None] * i + matrix[:3, 1, None, None] * j
     starts = matrix[:3, 3] + matrix[:3, 2] * np.arange(shape[0], dtype=np.float32)[:, None]
     voxels = np.ascontiguousarray(volume.voxels)
-    slices = [interpolate(voxels, plane + start[:, None, None]) for start in starts]
-    return Volume(np.stack(slices), lps_from_ijk)
+    values, depth = np.empty(shape, np.float32), max(BATCH_POINTS // i.size, 1)
+
+    def fill(k: int) -> None:
+        ijk = plane[:, None] + starts.T[:, k : k + depth, None, None]
+        values[k : k + depth] = interpolate(voxels, ijk)
+
+    thread_map(fill, range(0, len(values), depth))
+    return Volume(values, lps_from_ijk)
 
 
 def thickened(volume: Volume, axis: int, slice_mm: float) -> Volume:

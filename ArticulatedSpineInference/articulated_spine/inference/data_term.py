@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..evidence.protocol import Matches
-from ..geometry.arrays import Array, dot
+from ..geometry.arrays import Array, cross_columns, dot
 from ..geometry.articulation import skew
 from ..model.linkage import WIDTH
 from ..model.state import Surface
@@ -30,9 +30,12 @@ def vertex_jacobian(points: Array, modes: Array, scale: float) -> Array:
 
 def normal_jacobian(points: Array, normals: Array, modes: Array, scale: float) -> Array:
     """(M, 7 + n): how far they move along their normals. It spares building the whole Jacobian."""
-    shapes = (np.float32(scale) * normals.astype(np.float32)[:, None] @ modes)[:, 0]
-    growth = dot(points, normals)[:, None] / scale
-    return np.hstack([np.cross(points, normals), normals, growth, shapes], dtype=np.float32)
+    rows = np.empty((len(points), WIDTH + modes.shape[2]), np.float32)
+    rows[:, :WIDTH] = np.vstack(
+        [cross_columns(points.T, normals.T), normals.T, dot(points, normals) / scale]
+    ).T
+    rows[:, WIDTH:] = ((scale * normals).astype(np.float32)[:, None] @ modes)[:, 0]
+    return rows
 
 
 class DataTerm:
@@ -48,7 +51,7 @@ class DataTerm:
         self.normal_weights = matches.normal_weights[used]
         self.tangent_weights = matches.tangent_weights[used]
         self.points = (vertices - pose.translation) @ pose.rotation
-        self.modes, self.scale = modes[self.sites], pose.scale
+        self.modes, self.scale = modes.take(self.sites, axis=0), pose.scale
         self.normal_rows = normal_jacobian(self.points, self.normals, self.modes, self.scale)
 
     @property
@@ -64,7 +67,8 @@ class DataTerm:
         if len(held := np.flatnonzero(self.tangent_weights)):
             roots = np.sqrt(trust * self.tangent_weights)[held, None].astype(np.float32)
             jacobian = vertex_jacobian(self.points[held], self.modes[held], self.scale)
-            rows = (jacobian * roots[..., None]).reshape(-1, len(gradient))
+            jacobian *= roots[..., None]
+            rows = jacobian.reshape(-1, len(gradient))
             gradient += (self.residuals[held] * roots).astype(np.float32).ravel() @ rows
             hessian += rows.T @ rows
         return Quadratic(gradient.astype(float), hessian.astype(float))

@@ -60,7 +60,7 @@ def fit_parts(
         progress("Placing" if fineness < 0.5 else "Shaping", done / len(schedule))
         surfaces = [model.surface(state) for state in states]
         matched, matches = list(states), evidence.match(surfaces, fineness)
-        terms = [DataTerm(*part) for part in zip(surfaces, modes, matches, strict=True)]
+        terms = thread_map(lambda part: DataTerm(*part), zip(surfaces, modes, matches, strict=True))
         data = thread_map(lambda term: term.whole, terms)
         stiffness = 1 + (FIRST_STIFFNESS - 1) * (1 - fineness) ** 2
         novelty, weights, _ = prior_weights(links, shapes, settings.beta * stiffness)

@@ -12,6 +12,7 @@ from ..model.gaussian import inverse
 from ..model.linkage import WIDTH
 from ..model.model import SIZE_SD, Model
 from ..model.state import PartState
+from ..parallel import thread_map
 from .data_term import Quadratic, normal_jacobian
 from .elimination import Elimination
 
@@ -42,15 +43,16 @@ class Posterior:
 
     def uncertainty(self) -> list[Array]:
         """Each vertex's SD along the normal in mm, with what the shape model cannot express."""
-        spreads = []
-        for state, covariance in zip(self.states, self.covariances, strict=True):
-            space, scale = self.model.space_of(state.name), state.pose.scale
-            mesh = self.model.template_of(state.name).mesh.moved(scale * self.model.shape(state))
-            modes = space.modes[..., : len(covariance) - WIDTH]
-            rows = normal_jacobian(mesh.vertices, mesh.normals, modes, scale)
-            variances = np.maximum(dot(rows @ covariance.astype(np.float32), rows), 0)
-            spreads.append(np.sqrt(variances + (scale * space.remainder) ** 2))
-        return spreads
+        return thread_map(self._spread, zip(self.states, self.covariances, strict=True))
+
+    def _spread(self, part: tuple[PartState, Array]) -> Array:
+        state, covariance = part
+        space, scale = self.model.space_of(state.name), state.pose.scale
+        mesh = self.model.template_of(state.name).mesh.moved(scale * self.model.shape(state))
+        modes = space.modes[..., : len(covariance) - WIDTH]
+        rows = normal_jacobian(mesh.vertices, mesh.normals, modes, scale)
+        variances = np.maximum(dot(rows @ covariance.astype(np.float32), rows), 0)
+        return np.sqrt(variances + (scale * space.remainder) ** 2)
 
     def level_scores(self) -> list[dict[str, float]]:
         """For each part, the log likelihood of its matches under each name of its template.

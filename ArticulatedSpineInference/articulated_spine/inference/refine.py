@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.spatial import cKDTree
 
 from ..evidence.protocol import Evidence, Matches
-from ..geometry.arrays import Array, dot
+from ..geometry.arrays import Array
 from ..model.model import Model
 from ..model.template import Template
 from ..parallel import thread_map
@@ -29,7 +29,8 @@ NEIGHBOURS = 6
 NORMAL_REACH_MM = 3.0
 # The prior's standard deviation at each of the pyramid's scales, coarse to fine.
 DETAIL_MM = (0.8, 0.7, 0.9, 0.8, 0.15)
-SOLVER_STEPS = 8
+SOLVER_STEPS, SOLVED = 8, 1e-6
+MOST_TOGETHER = 12  # parts that are solved at once, in one thread
 
 
 class Pyramid:
@@ -87,15 +88,18 @@ def _apply(operator: sparse.csr_array, values: Array) -> Array:
     return (operator @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
 
-class _Residual:
-    """One part's residual, held as details in units of their prior deviation."""
+class _Residuals:
+    """The residuals of P parts of one template, as details in units of their prior deviation.
 
-    def __init__(self, pyramid: Pyramid) -> None:
+    They are independent. The part is each array's last axis only because that is faster.
+    """
+
+    def __init__(self, pyramid: Pyramid, count: int) -> None:
         self.pyramid = pyramid
-        self.details = np.zeros((sum(pyramid.counts), 3), np.float32)
+        self.details = np.zeros((sum(pyramid.counts), 3, count), np.float32)
         self.splits = np.cumsum(pyramid.counts)[:-1]
         deviations = np.repeat(DETAIL_MM[: len(pyramid.counts)], pyramid.counts)
-        self.deviations = np.tile(deviations[:, None], 3).astype(np.float32)
+        self.deviations = deviations.astype(np.float32)[:, None, None]
 
     def field(self, details: Array) -> Array:
         return self.pyramid.compose(np.split(details * self.deviations, self.splits))
@@ -104,30 +108,33 @@ class _Residual:
         return np.concatenate(self.pyramid.gather(forces)) * self.deviations
 
     def update(self, offsets: Array, normals: Array, along: Array, across: Array) -> Array:
-        """The field (V, 3) nearest to `offsets`, given precisions along and across the normals."""
-        stiff = normals * (along - across)[:, None]
-        across_axes = np.tile(across[:, None], 3)
+        """The fields (V, 3, P) nearest to `offsets`, given precisions (V, P) along and across the
+        normals."""
+        stiff, across = normals * (along - across)[:, None], across[:, None].repeat(3, 1)
 
         def force(moves: Array) -> Array:
-            return stiff * dot(normals, moves)[:, None] + across_axes * moves
+            return stiff * np.einsum("vip,vip->vp", normals, moves)[:, None] + across * moves
 
         # Conjugate gradients, with each node's step scaled by the data that it carries.
-        carried = np.concatenate(self.pyramid.gather(along))[:, None]
+        carried = np.concatenate(self.pyramid.gather(along))[:, None].repeat(3, 1)
         ease = 1 / (1 + carried * self.deviations**2 / 2)
         rest = self.pull(force(offsets - self.field(self.details))) - self.details
         direction = rest * ease
-        size = np.vdot(rest, direction)
+        size = _inner(rest, direction)
         for _ in range(SOLVER_STEPS):
-            if size < 1e-6:
-                break
             response = self.pull(force(self.field(direction))) + direction
-            step = size / np.vdot(direction, response)
+            step = size / _inner(direction, response) * (size > SOLVED)
             self.details += step * direction
             rest -= step * response
             eased = rest * ease
-            size, before = np.vdot(rest, eased), size
+            size, before = _inner(rest, eased), size
             direction = eased + direction * (size / before)
         return self.field(self.details)
+
+
+def _inner(a: Array, b: Array) -> Array:
+    """(P,), and never zero."""
+    return np.einsum("nip,nip->ip", a, b).sum(0) + np.float32(1e-20)
 
 
 def at_vertices(matches: Matches, values: Array, count: int) -> Array:
@@ -146,23 +153,33 @@ def refine(
 ) -> tuple[list[PartState], list[Matches]]:
     """The states with new residuals, and the matches of the last round."""
     shapes = [model.shape(replace(state, residual=None)) for state in states]
-    residuals = [_Residual(pyramid_of(model.template_of(state.name))) for state in states]
+    groups: list[list[int]] = []
+    templates = [model.template_of(state.name) for state in states]
+    for template in dict.fromkeys(templates):
+        own = [n for n, other in enumerate(templates) if other is template]
+        groups += [some.tolist() for some in np.array_split(own, -(-len(own) // MOST_TOGETHER))]
+    residuals = [_Residuals(pyramid_of(templates[group[0]]), len(group)) for group in groups]
     refined: list[PartState] = list(states)
     matches: list[Matches] = []
 
-    def follow(n: int) -> PartState:
+    def terms(n: int) -> list[Array]:
         pose, shape, found = states[n].pose, shapes[n], matches[n]
-        terms = (
+        at_sites = (
             pose.inverse()(found.targets) - shape[found.sites],
             found.normals @ pose.rotation,
             found.normal_weights * pose.scale**2,
             found.tangent_weights * pose.scale**2,
         )
-        field = residuals[n].update(*(at_vertices(found, term, len(shape)) for term in terms))
-        return replace(states[n], residual=field)
+        return [at_vertices(found, term, len(shape)) for term in at_sites]
+
+    def follow(number: int) -> None:
+        stacked = (np.stack(term, -1) for term in zip(*map(terms, groups[number]), strict=True))
+        fields = np.moveaxis(residuals[number].update(*stacked), -1, 0)
+        for n, field in zip(groups[number], fields, strict=True):
+            refined[n] = replace(states[n], residual=field.copy())
 
     for done in range(rounds):
         progress("Refining the surfaces", done / rounds)
         matches = evidence.match([model.surface(state) for state in refined], 1.0)
-        refined = thread_map(follow, range(len(states)))
+        thread_map(follow, range(len(groups)))
     return refined, matches

@@ -101,14 +101,17 @@ def write_index(draft: Path, index: str, summary: Json) -> None:
 def save_result(result: ResultValue, folder: Path, overwrite: bool, exports: Iterable[str]) -> None:
     writers = writers_of(exports)
     with atomic_folder(folder, SUMMARY, check_target(folder, overwrite)) as draft:
-        # Painting and compressing the labels take longest, and let other threads run.
+        # What needs no measurement is written beside the rest: most of it leaves the GIL free.
         with ThreadPoolExecutor(1) as pool:
-            labels = pool.submit(_write_labels, result, draft / LABELS)
-            _write_meshes(result, draft / MESHES)
+            jobs = [
+                pool.submit(_write_labels, result, draft / LABELS),
+                pool.submit(_write_meshes, result, draft / MESHES),
+                pool.submit(np.savez, draft / STATE, **arrays_of(result.fit)),
+            ]
             _write_measurements(result, draft)
-            np.savez(draft / STATE, **arrays_of(result.fit))
             (draft / REPORT).write_text(report(result), "utf-8", "replace")
-            labels.result()
+            for job in jobs:
+                job.result()
         for writer in writers:
             writer(result, draft)
         write_index(draft, SUMMARY, summary_of(result))

@@ -1,19 +1,16 @@
 """Running jobs in child processes, here or on a cluster, so that no case can stop the others."""
 
 import json
-import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from ...parallel import usable_cores
+from ...parallel import start_python, usable_cores
 
 Job = dict[str, Any]
 # Yields each job's number and failure, as it ends.
@@ -33,15 +30,8 @@ class Worker:
     """A child process that lives from job to job, so that imports and the model load once."""
 
     def __init__(self, threads: int) -> None:
-        paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]
-        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", str(__package__)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-        )
+        variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
+        self.process = start_python([str(__package__)], variables, stdin=subprocess.PIPE)
 
     def run(self, job: Job) -> str:
         """Returns why the job failed; empty if it did not."""

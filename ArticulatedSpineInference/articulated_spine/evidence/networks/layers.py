@@ -57,7 +57,7 @@ class NumpyLayers:
 
     def conv(self, name: str, x: Array, width: int, size: int = 3, stride: int = 1) -> Array:
         kernel, margin = self._weights[f"{name}.weight"], (size - stride) // 2
-        padded = np.pad(x[0], [(margin, margin)] * 3 + [(0, 0)])
+        padded = np.pad(x[0], [(margin, margin)] * 3 + [(0, 0)]) if margin else x[0]
         windows = sliding_window_view(padded, (size,) * 3, (0, 1, 2))[::stride, ::stride, ::stride]
         windows = np.moveaxis(windows, 3, -1)
         y = np.empty((*windows.shape[:3], width), np.float32)
@@ -66,9 +66,9 @@ class NumpyLayers:
         def slab(k: int) -> None:
             unfolded = windows[k : k + step].reshape(-1, len(kernel))
             np.matmul(unfolded, kernel, out=y[k : k + step].reshape(-1, width))
+            y[k : k + step] += self._weights[f"{name}.bias"]
 
         thread_map(slab, range(0, len(y), step))
-        y += self._weights[f"{name}.bias"]
         return y[None]
 
     def conv_at(self, name: str, x: Array, width: int, cells: Array) -> Array:

@@ -1,4 +1,4 @@
-"""NIfTI files. VTK reads the voxels: it takes half the time and half the memory of ITK."""
+"""NIfTI files. VTK reads the header. zlib unpacks the voxels, sooner than VTK or ITK would."""
 
 import gzip
 import math
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.util.numpy_support import get_numpy_array_type
 from vtkmodules.vtkCommonCore import vtkMath
 from vtkmodules.vtkIOImage import vtkNIFTIImageReader
 
@@ -22,11 +22,13 @@ from ..space import LPS_FROM_RAS
 from ..vtk_calls import fails
 from .grids import MAX_SKEW, NO_ORIENTATION, check_axes, check_size, rescaled, skew, squared
 from .volume import Volume
+from .voxel_data import damaged, inflate
 
 SCANNER_CODE = 1  # of a qform or an sform: the scanner's own coordinates
 MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the low bits of xyzt_units; otherwise millimetres
 AGREEMENT_MM = 0.1  # between the qform and the sform, at every corner
 MAX_SIZE_ERROR = 0.005  # between the voxel sizes of the pixdim and the sform, as a share
+MAX_OFFSET, GZIP = 2**31, b"\x1f\x8b\x08"
 DATATYPES = {"u1": 2, "i2": 4, "i4": 8, "f4": 16, "f8": 64, "i1": 256, "u2": 512, "u4": 768}
 DATATYPES |= {"i8": 1024, "u8": 1280}
 
@@ -56,37 +58,37 @@ def _read(path: Path) -> Volume:
     check_size(size[:4], reader.GetNumberOfScalarComponents(), path)
     lps_from_ijk, notes = _geometry(header, size[:3])
     check_axes(lps_from_ijk, path)
-    np.empty(math.prod(size) * header.GetBitPix() // 8, np.uint8)  # VTK aborts if memory is short
-    damaged = InputError(f"{path} is cut short or damaged. Copy or export it again.")
-    if fails(reader, reader.Update):
-        raise damaged
-    voxels = vtk_to_numpy(reader.GetOutput().GetPointData().GetScalars()).reshape(size[2::-1])
-    if reader.GetQFac() < 0:  # VTK has reversed the slices; results must lie on the file's grid
-        for k in range(len(voxels) // 2):
-            voxels[[k, -1 - k]] = voxels[[-1 - k, k]]
-    packed = path.with_suffix(".img.gz")  # VTK looks for it where a pair's image is missing
-    is_packed_pair = path.suffix == ".hdr" and not path.with_suffix(".img").exists()
-    if not _is_intact(packed if is_packed_pair else path, header.GetVoxOffset(), voxels):
-        raise damaged
+    dtype = np.dtype(get_numpy_array_type(reader.GetDataScalarType()))
+    start, length = header.GetVoxOffset(), math.prod(size) * dtype.itemsize
+    try:
+        data = _contents(_voxel_file(path), start + length) if 0 <= start < MAX_OFFSET else None
+    except (OSError, zlib.error):
+        data = None
+    if data is None:
+        raise damaged(path)
+    voxels = data[start:].view(dtype).reshape(size[2::-1])
+    if reader.GetSwapBytes():
+        voxels.byteswap(inplace=True)
     slope, intercept = header.GetSclSlope(), header.GetSclInter()
     if np.isfinite(slope) and slope != 0:
         voxels = rescaled(voxels, slope, intercept if np.isfinite(intercept) else 0.0)
     return Volume(voxels, lps_from_ijk, notes)
 
 
-def _is_intact(path: Path, offset: int, voxels: Array) -> bool:
-    """VTK stops at the last voxel, so it misses gzip's checksum if damage lengthened the stream."""
-    with open(path, "rb") as file, gzip.open(path) as stream:
-        if file.read(2) != b"\x1f\x8b":  # a browser may unpack a download and keep its name
-            return True
-        file.seek(-8, os.SEEK_END)
-        checksum = int.from_bytes(file.read(4), "little")
-        try:
-            if zlib.crc32(voxels.data, zlib.crc32(stream.read(offset))) != checksum:
-                stream.seek(0, os.SEEK_END)  # a file in blocks, or big-endian, may still pass
-        except (OSError, EOFError, zlib.error):
-            return False
-    return True
+def _voxel_file(path: Path) -> Path:
+    if path.suffix.lower() != ".hdr":
+        return path
+    plain, packed = (".img", ".img.gz") if path.suffix.islower() else (".IMG", ".IMG.GZ")
+    return path.with_suffix(plain if path.with_suffix(plain).exists() else packed)
+
+
+def _contents(path: Path, length: int) -> Array | None:
+    """A file's first bytes, unpacked; None if it has too few."""
+    data = np.empty(length, np.uint8)
+    with open(path, "rb") as file:
+        is_packed = file.peek(3).startswith(GZIP)  # a browser may unpack it and keep its name
+        count = inflate([(path, 0)], data) if is_packed else file.readinto(data.data)
+    return data if count >= length else None
 
 
 def _geometry(header: Any, size: list[int]) -> tuple[Array, tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""The voxels behind a NRRD or MetaImage header. ITK does not notice when they are damaged, and
+"""The voxels behind a header. ITK does not notice when they are damaged, and
 leaves those that it could not unpack as they were in memory, where another scan may have been."""
 
 import zlib
@@ -11,7 +11,7 @@ from ...errors import InputError
 from ...geometry.arrays import Array
 from ..headings import MM_PER_UNIT
 
-BLOCK_BYTES = 2**18
+BLOCK_BYTES = 2**22  # large, since a thread waits for the GIL after each
 ANY_WRAPPER = zlib.MAX_WBITS | 32  # zlib's or gzip's; both end in a checksum
 MAX_HEADER_LINES, MAX_LINE_BYTES, MAX_FILES = 100_000, 2**20, 100_000
 SPELT_UNITS = {"millimet": "mm", "centimet": "cm", "micro": "um", "met": "m"}
@@ -50,11 +50,11 @@ def inflate(parts: Sequence[tuple[Path, int]], target: Array) -> int:
             while True:
                 unpacker = zlib.decompressobj(ANY_WRAPPER)
                 while not unpacker.eof:
-                    block = unpacker.decompress(packed, 16 * BLOCK_BYTES)
+                    block = unpacker.decompress(packed, 4 * BLOCK_BYTES)
                     if not (packed or block):
                         raise zlib.error("the stream is cut short")
                     room = view[count : count + len(block)]
-                    room[:], count = block[: len(room)], count + len(block)
+                    room[:], count = memoryview(block)[: len(room)], count + len(block)
                     packed = unpacker.unconsumed_tail * (not unpacker.eof) or unpacker.unused_data
                     packed = packed or stream.read(BLOCK_BYTES)
                 if packed[:1] != b"\x1f":  # some programs write several gzip streams in a row

@@ -14,6 +14,7 @@ from ...geometry.arrays import Array, apply_affine
 from ...geometry.similarity import Similarity, frame_from_axes
 from ...io.volumes.volume import Volume
 from ...model.model import Model
+from ...parallel import thread_map
 from ..levels import USUAL
 from . import ct_network
 from .ct_network import BACK, BLOCK, CELL_MM, HEAT, HEAT_BIAS, OFFSET, UP, VOXEL_MM
@@ -83,7 +84,9 @@ def find_bodies(coarse: Volume, layers: NumpyLayers, axes: Array) -> list[Body]:
 
 def _peaks(hu: Array, layers: NumpyLayers) -> Iterator[Body]:
     """Bodies in the voxel coordinates of an upright grid."""
-    fine, middle = ct_network.context(layers, windows(hu[None, ..., None]))
+    x = np.empty((1, *hu.shape, 2), np.float32)
+    thread_map(lambda k: np.copyto(x[0, k], windows(hu[k, ..., None])), range(len(hu)))
+    fine, middle = ct_network.context(layers, x)
     logits = ct_network.levels(layers, middle)[0]
     near = ndimage.maximum_filter(logits[..., -1] + HEAT_BIAS > -1.5, (7, 3, 3))
     for box in ndimage.find_objects(ndimage.label(near)[0]):

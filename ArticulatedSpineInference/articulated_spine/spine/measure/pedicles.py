@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ...geometry.arrays import Array, dot, unit
+from ...geometry.arrays import Array, dot, ranges, unit
 from ...geometry.mesh import Mesh
 from ...geometry.section import cut, cut_many, hits, outward, swept
 from ...geometry.similarity import frame_from_axes
@@ -68,16 +69,25 @@ class _Rings:
         sizes = np.maximum.reduceat(corners, firsts) - np.minimum.reduceat(corners, firsts)
         return np.average(middles, 0, weights), np.average(sizes, 0, weights) / 2
 
+    @cached_property
+    def width(self) -> float:
+        return self.narrowest(0)
+
     def narrowest(self, axis: int) -> float:
         """The least, over the outlines, of an outline's longest chord along u (0) or v (1)."""
-        along, aside = self.segments[..., axis, None], self.segments[..., 1 - axis, None]
+        (start, end), aside = self.segments[..., axis].T, self.segments[..., 1 - axis].T
         _, firsts, ring = np.unique(self.plane, return_index=True, return_inverse=True)
-        low, high = (limit.reduceat(aside[:, 0], firsts) for limit in (np.minimum, np.maximum))
-        aside = aside - (low + CHORDS * (high - low))[ring, None]
-        ways = (aside[:, 1] > 0).astype(int) - (aside[:, 0] > 0)
-        shares = aside[:, 0] / np.where(ways, aside[:, 0] - aside[:, 1], 1)
-        crossings = ways * (along[:, 0] + shares * (along[:, 1] - along[:, 0]))
-        return float(np.abs(np.add.reduceat(crossings, firsts)).max(1).min())
+        low, high = (limit.reduceat(aside[0], firsts)[ring] for limit in (np.minimum, np.maximum))
+        # In shares of its outline's extent. A segment meets the chords between its two ends.
+        aside = (aside - low) / (high - low)
+        passed = np.searchsorted(CHORDS, aside)
+        met, chord = ranges(np.abs(passed[1] - passed[0]))
+        chord += passed.min(0)[met]
+        spans = (aside[1] - aside[0])[met]
+        places = start[met] + (CHORDS[chord] - aside[0][met]) / spans * (end - start)[met]
+        shape = len(firsts), len(CHORDS)
+        sums = np.bincount(ring[met] * shape[1] + chord, np.sign(spans) * places, math.prod(shape))
+        return float(np.abs(sums).reshape(shape).max(1).min())
 
 
 def find_pedicle(part: FittedPart, side: str, front_wall: Array) -> Pedicle | None:
@@ -96,7 +106,7 @@ def find_pedicle(part: FittedPart, side: str, front_wall: Array) -> Pedicle | No
     else:
         return None
 
-    largest, widest = MOST_GROWTH * rings.areas.min(), MOST_GROWTH * rings.narrowest(0)
+    largest, widest = MOST_GROWTH * rings.areas.min(), MOST_GROWTH * rings.width
     for _ in range(ROUNDS):
         middle, half_size = rings.isthmus()
         middle = centre + frame @ middle
@@ -105,11 +115,11 @@ def find_pedicle(part: FittedPart, side: str, front_wall: Array) -> Pedicle | No
         for share in (1, 2 / 3, 1 / 3, 0):
             turned = frame_from_axes(up, share * axis + (1 - share) * frame[:, 2])
             across = patch.rings(middle, turned)
-            if across and across.areas.min() <= largest and across.narrowest(0) <= widest:
+            if across and across.areas.min() <= largest and across.width <= widest:
                 centre, rings, frame = middle, across, turned
                 break
     centre = centre + frame @ rings.isthmus()[0]
-    width, height = rings.narrowest(0), rings.narrowest(1)
+    width, height = rings.width, rings.narrowest(1)
     if part.level.startswith("C") and width > WIDEST_CERVICAL * height:
         return None
     vertices = np.unique(mesh.faces[rings.face[rings.plane == rings.areas.argmin()]])
@@ -157,20 +167,25 @@ class _Patch:
         near = dot(offsets, offsets) < NEAR_MM**2
         a, b, c = (near.take(corner) for corner in mesh.faces.T)
         numbers = np.flatnonzero(a & b & c)
-        faces = (np.cumsum(near) - 1)[mesh.faces[numbers]]
-        return _Patch(mesh.vertices[near], mesh.vertex_vectors[near], faces, numbers)
+        faces = (np.cumsum(near) - 1)[mesh.faces.take(numbers, axis=0)]
+        kept = np.flatnonzero(near)
+        points, areas = (rows.take(kept, axis=0) for rows in (mesh.vertices, mesh.vertex_vectors))
+        return _Patch(points, areas, faces, numbers)
 
     def axis(self, centre: Array, frame: Array, half_size: Array) -> Array:
         """The direction that bisects the inner and outer walls, and the upper and lower ones.
 
         The walls flare at both ends of the neck, but the flare of opposite walls cancels.
         """
-        local, areas = (self.points - centre) @ frame, self.areas @ frame
+        local = (self.points - centre) @ frame
+        reach = half_size + 1.5 * BAND_MM  # beyond which the weights have faded
+        near = np.flatnonzero((np.abs(local[:, 0]) < reach[0]) & (np.abs(local[:, 1]) < reach[1]))
+        local, areas = local.take(near, axis=0), self.areas.take(near, axis=0) @ frame
         weights = np.exp(-((local[:, 2] / BAND_MM) ** 2) / 2)
         weights *= _fading(np.abs(local[:, :2]), half_size + BAND_MM).prod(1)
-        crossing = []
+        crossing, normals = [], unit(areas)
         for axis in (0, 1):
-            facing = np.sign(local[:, axis]) * unit(areas)[:, axis]
+            facing = np.sign(local[:, axis]) * normals[:, axis]
             central = _fading(np.abs(local[:, 1 - axis]), half_size[1 - axis] * 0.7)
             wall = weights * central * facing.clip(0)
             walls = [unit((wall * (way * local[:, axis] > 0)) @ areas) for way in (1, -1)]
@@ -186,7 +201,7 @@ class _Patch:
         # An outline that runs on into the body or the arch leaves the patch, and so has two ends.
         closed = np.bincount(loops, sections.edges[:, 1] - sections.edges[:, 0]) == 0
         good = closed & (np.bincount(loops, swept(segments)) > LEAST_AREA_MM2)
-        kept = np.isin(loops, nearest[good[nearest]])
+        kept = (good & (np.bincount(nearest, minlength=len(good)) > 0))[loops]
         if not kept.any():
             return None
         return _Rings(segments[kept], plane[kept], self.numbers[sections.face[kept]])

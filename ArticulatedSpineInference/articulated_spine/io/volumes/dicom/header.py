@@ -1,6 +1,8 @@
 """What a DICOM file says of its patient, its series and its pixels."""
 
 import os
+import pickle
+import subprocess
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ....errors import InputError
+from ....parallel import start_python, threads
 from ...walking import walk
 
 NAMES = ("PatientName", "OtherPatientNames", "PatientBirthName")
@@ -83,8 +86,27 @@ def read_headers(files: Iterable[Path]) -> list[Header]:
     return [header for file in files if os.path.isfile(file) and (header := read_header(file))]
 
 
+_ahead: dict[Path, subprocess.Popen[bytes]] = {}
+
+
+def list_ahead(path: Path) -> None:
+    """Read a folder's headers for the next `headers_at` of it, while the libraries load.
+
+    It takes a process, since pydicom would hold the GIL.
+    """
+    if threads() > 1 and os.path.isdir(path):
+        with suppress(OSError):
+            _ahead[path] = start_python(
+                [str(__package__), str(path)], {}, stderr=subprocess.DEVNULL
+            )
+
+
 def headers_at(path: Path) -> list[Header]:
     """Of a file, or of all files in and below a folder."""
+    if child := _ahead.pop(path, None):
+        answer = child.communicate()[0]
+        if not child.returncode:  # or else the same failure is met, and explained, below
+            return pickle.loads(answer)
     files = [folder / name for folder, _, names in walk(path) for name in names]
     return read_headers(files or [path])
 
