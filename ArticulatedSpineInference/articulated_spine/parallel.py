@@ -23,7 +23,6 @@ MOST_THREADS = 4  # beyond this the GIL is the limit
 
 # How long a thread that comes back from a library waits for the GIL. Python's own is 5 ms.
 SWITCH_S = 0.0003
-GC_OBJECTS = 100_000  # made between two searches for cycles; imports make many, and we few
 REUSED_BYTES = 31 * 2**20
 
 _threads = 1
@@ -39,7 +38,7 @@ def usable_cores() -> int:
 
 
 def take_cores() -> None:
-    """Call first thing in a process of our own. Once NumPy has loaded, it does nothing."""
+    """Tune a process of our own. Call it first thing: once NumPy has loaded, it does nothing."""
     global _threads
     if "numpy" not in sys.modules:
         _threads = min(usable_cores(), MOST_THREADS)
@@ -47,7 +46,6 @@ def take_cores() -> None:
         # In a virtual machine, a fresh huge page can take four times as long as its small ones.
         os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
         sys.setswitchinterval(SWITCH_S)
-        gc.set_threshold(GC_OBJECTS)
         atexit.register(gc.freeze)  # spares a last search through every library
         # Once it has freed so large a block, glibc keeps smaller ones for reuse. Until then each
         # large temporary array gets fresh pages from the system, which takes longer than its sums.

@@ -75,20 +75,20 @@ def interpolate(voxels: Array, ijk: Array) -> Array:
         shares.append(along - whole)
         strides.append(stride if size > 1 else 0)
         stride *= size
-    index = index.astype(np.intp)
-
-    def blend(axis: int, offset: int) -> Array:
-        if axis < 0:
-            return flat[offset:].take(index).astype(np.float32)
-        low, high = blend(axis - 1, offset), blend(axis - 1, offset + strides[axis])
-        high -= low
-        high *= shares[axis]
-        high += low
-        return high
-
-    values = blend(2, 0)
+    values = _blend(flat, index.astype(np.intp), shares, strides)
     values[outside] = OUTSIDE_HU
     return values
+
+
+def _blend(flat: Array, index: Array, shares: list[Array], strides: list[int]) -> Array:
+    """Linear along the last axis, between two blends along the others."""
+    if not shares:
+        return flat.take(index).astype(np.float32, copy=False)
+    low, high = (_blend(flat[n:], index, shares[:-1], strides[:-1]) for n in (0, strides[-1]))
+    high -= low
+    high *= shares[-1]
+    high += low
+    return high
 
 
 def corners(volume: Volume) -> Array:

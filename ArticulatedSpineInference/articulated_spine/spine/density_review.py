@@ -1,6 +1,7 @@
 """Whether a CT's values at the fitted bodies are that bone's Hounsfield units."""
 
 from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import ndimage
@@ -24,6 +25,9 @@ NO_TISSUE_HU, OUTSIDE_SHARE = -700, 0.02  # of a core
 EDGE_STEPS_MM, EDGE_HU, ON_BONE_SHARE = np.array([-1.5, -0.5, 2.0, 3.0]), 60.0, 0.68
 SITES, SHIFT_MM, SHIFT_GAIN = 300, 2.5, 1.03
 
+# Each image's latest surroundings, which most corrections leave as they are.
+_latest: WeakKeyDictionary[Volume, tuple[object, Volume, bool]] = WeakKeyDictionary()
+
 
 def density_findings(
     image: Volume, parts: Sequence[FittedPart], from_image: bool
@@ -31,7 +35,7 @@ def density_findings(
     """`from_image` is whether the parts were fitted to this image, and so lie on its bone."""
     parts = [part for part in parts if part.support != "inferred"]
     sites = np.vstack([part.surface.vertices[:50] for part in parts])
-    around = without_padding(binned(cropped(image, sites, AROUND_MM), SMOOTHED_MM))
+    around, has_tissue = _surroundings(image, cropped(image, sites, AROUND_MM))
     field = FieldOfView.of_scan(image)
     outside = []
     for part in parts:
@@ -53,14 +57,22 @@ def density_findings(
         yield Finding(
             "body cut", "", tuple(outside), ("density",), "the scan does not show the whole body"
         )
-    if in_field(image, sites).any() and not _has_tissue(
-        around.voxels, image.voxels[::4, ::4, ::4].min() < AIR_BELOW_HU
-    ):
+    if in_field(image, sites).any() and not has_tissue:
         message = (
             "The image's values are not Hounsfield units: fat and muscle are not where they "
             "belong. No density is given. Use the original scan, not a rescaled or cone-beam one."
         )
         yield Finding("false HU", message, (), ("density",), "the values are not Hounsfield units")
+
+
+def _surroundings(image: Volume, crop: Volume) -> tuple[Volume, bool]:
+    """The crop, smoothed, and whether it shows tissue in Hounsfield units."""
+    box = crop.voxels.shape, crop.lps_from_ijk.tobytes()
+    if image not in _latest or _latest[image][0] != box:
+        around = without_padding(binned(crop, SMOOTHED_MM))
+        has_air = image.voxels[::4, ::4, ::4].min() < AIR_BELOW_HU
+        _latest[image] = box, around, _has_tissue(around.voxels, has_air)
+    return _latest[image][1:]
 
 
 def _core(part: FittedPart) -> Array:

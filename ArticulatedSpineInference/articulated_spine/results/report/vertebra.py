@@ -10,7 +10,6 @@ import numpy as np
 
 from ...geometry.arrays import Array, dot
 from ...inference.state import FittedPart
-from ...spine.measure.density import trabecular_region
 from ...spine.measure.values import HEIGHTS
 from ...spine.measure.vertebra import Anatomy, pedicle_axis
 from ..value import ResultValue
@@ -92,7 +91,7 @@ def _marks(anatomy: Anatomy, values: dict[str, float]) -> Iterator[Mark]:
     body, both = anatomy.body, np.array([[-0.5], [0.5]])
     if not body:
         return
-    if "trabecular_hu" in values and (oval := trabecular_region(anatomy.part, body)):
+    if "trabecular_hu" in values and (oval := anatomy.oval):
         corners = np.array([[0, -1, -1], [0, 1, -1], [0, 1, 1], [0, -1, 1], [0, -1, -1]])
         yield Mark("sagittal", oval.centre + (corners * oval.radii) @ oval.axes.T, colour=REGION)
     for n, name in enumerate(HEIGHTS):

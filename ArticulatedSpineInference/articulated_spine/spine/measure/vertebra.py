@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..levels import SACRUM, template_of
 from .body import Body, Plane, core_points, find_body
 from .coverage import Coverage
 from .curves import Column
-from .density import mean_hu, trabecular_hu, trabecular_region
+from .density import Oval, mean_hu, trabecular_hu, trabecular_region
 from .pedicles import SIDES, Pedicle, canal_width, find_pedicle, wall
 from .values import DISC, HEIGHTS, MISSHAPEN, ORIENTATION, MeasurementSet
 
@@ -28,20 +29,25 @@ WALL_SHARE = 0.85  # of each wall must be seen: a hidden wall spoils a width, a 
 STATION = "a part of an endplate"
 UNUSUAL = ("C1", "C2")
 
-Regions = tuple[Body | None, dict[str, Pedicle]]
-# A correction leaves most surfaces as they were, so their regions are kept while they live.
-_found: WeakKeyDictionary[Mesh, dict[Hashable, Regions]] = WeakKeyDictionary()
+Found = TypeVar("Found")
+# A correction leaves most surfaces as they were, so what is found on them is kept while they live.
+_found: WeakKeyDictionary[Mesh, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
-def _regions(part: FittedPart) -> Regions:
+def _once(find: Callable[..., Found], part: FittedPart, *regions: Any) -> Found:
+    """`find(part, *regions)`, where the regions follow from the part."""
     known = _found.setdefault(part.surface, {})
-    key = template_of(part.level), np.vstack([part.rotation, *part.landmarks.values()]).tobytes()
-    if key not in known:
-        body, pedicles = find_body(part), {}
-        if body and part.level not in (*UNUSUAL, SACRUM):
-            pedicles = {side: find_pedicle(part, side, body.walls[0]) for side in SIDES}
-        known[key] = body, {side: pedicle for side, pedicle in pedicles.items() if pedicle}
+    frame = np.concatenate([*part.rotation, *part.landmarks.values()]).tobytes()
+    if (key := (find, template_of(part.level), frame)) not in known:
+        known[key] = find(part, *regions)
     return known[key]
+
+
+def _regions(part: FittedPart) -> tuple[Body | None, dict[str, Pedicle]]:
+    body, pedicles = find_body(part), {}
+    if body and part.level not in (*UNUSUAL, SACRUM):
+        pedicles = {side: find_pedicle(part, side, body.walls[0]) for side in SIDES}
+    return body, {side: pedicle for side, pedicle in pedicles.items() if pedicle}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +62,12 @@ class Anatomy:
     @staticmethod
     def of(part: FittedPart, grid: Volume | None) -> Anatomy:
         coverage = Coverage(part, grid)
-        body, pedicles = (None, {}) if coverage.unfounded else _regions(part)
+        body, pedicles = (None, {}) if coverage.unfounded else _once(_regions, part)
         return Anatomy(part, coverage, body, pedicles)
+
+    @property
+    def oval(self) -> Oval | None:
+        return _once(trabecular_region, self.part, self.body) if self.body else None
 
     @property
     def absence(self) -> str:
@@ -124,12 +134,12 @@ def add_density(
     part, body = anatomy.part, anatomy.body
     if not body or len(body.plates) < 2:
         return
-    value, doubt = mean_hu(image, core_points(part, body), limits, part.flags)
+    value, doubt = mean_hu(image, _once(core_points, part, body), limits, part.flags)
     measures.put(doubt, body_mean_hu=value)
     if doubt := doubt or fracture:
         measures.withhold(["trabecular_hu"], doubt)
     else:
-        value, doubt = trabecular_hu(image, trabecular_region(part, body))
+        value, doubt = trabecular_hu(image, anatomy.oval)
         measures.put(doubt, trabecular_hu=value)
 
 
@@ -219,7 +229,7 @@ def _arch(measures: MeasurementSet, anatomy: Anatomy, body: Body) -> None:
         one, other = anatomy.pedicles.values()
         gap = other.centre - one.centre
         doubt = _hidden(coverage, "the canal", [wall(part, one, gap), wall(part, other, -gap)])
-        measures.put(doubt, canal_width_mm=canal_width(part, body.walls[1], one, other))
+        measures.put(doubt, canal_width_mm=_once(canal_width, part, body.walls[1], one, other))
     if body.lamina is not None:
         doubt = coverage.unseen_near("the back wall", body.walls[1])
         doubt = doubt or coverage.unseen_near("the lamina", body.lamina)
