@@ -78,6 +78,7 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/evidence/networks/layers.py
   articulated_spine/evidence/networks/profile.py
   articulated_spine/evidence/networks/voxel.py
+  articulated_spine/evidence/networks/winograd.py
   articulated_spine/evidence/noise.py
   articulated_spine/evidence/pinned.py
   articulated_spine/evidence/points.py

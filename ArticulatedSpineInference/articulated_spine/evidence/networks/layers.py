@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...geometry.arrays import Array
 from ...parallel import thread_map
+from . import winograd
 
 Tensor = Any
 SLAB_FLOATS = 400_000  # of unfolded input at a time, so that it stays in the cache
@@ -49,6 +50,7 @@ class NumpyLayers:
             for name, value in weights.items()
             if name.startswith(prefix)
         }
+        self._transformed: dict[str, Array] = {}
 
     def dense(self, name: str, x: Array, width: int) -> Array:
         y = x.reshape(-1, x.shape[-1]) @ self._weights[f"{name}.weight"]
@@ -56,17 +58,27 @@ class NumpyLayers:
         return y.reshape(*x.shape[:-1], width)
 
     def conv(self, name: str, x: Array, width: int, size: int = 3, stride: int = 1) -> Array:
-        kernel, margin = self._weights[f"{name}.weight"], (size - stride) // 2
+        kernel, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        if (size, stride) == (3, 1):
+            if name not in self._transformed:
+                self._transformed[name] = winograd.transformed(kernel)
+            return winograd.convolved(x[0], self._transformed[name], bias)[None]
+        margin = (size - stride) // 2
         padded = np.pad(x[0], [(margin, margin)] * 3 + [(0, 0)]) if margin else x[0]
-        windows = sliding_window_view(padded, (size,) * 3, (0, 1, 2))[::stride, ::stride, ::stride]
-        windows = np.moveaxis(windows, 3, -1)
-        y = np.empty((*windows.shape[:3], width), np.float32)
-        step = max(SLAB_FLOATS // windows[0].size, 1)
+        # Cells are fetched in runs of a stride, by numbers that are the same for every slab.
+        runs = np.ascontiguousarray(padded).reshape(*padded.shape[:2], -1, stride * x.shape[-1])
+        y = np.empty((*(side // stride for side in x.shape[1:4]), width), np.float32)
+        step = min(max(SLAB_FLOATS // (y[0].size // width * len(kernel)), 1), len(y))
+        numbers = np.arange(runs[: stride * step + 2 * margin, ..., 0].size)
+        numbers = numbers.reshape(-1, *runs.shape[1:3])
+        numbers = sliding_window_view(numbers, (size, size, size // stride))[::stride, ::stride]
+        numbers, biases = numbers.copy(), np.tile(bias, (y.shape[2], 1))
 
         def slab(k: int) -> None:
-            unfolded = windows[k : k + step].reshape(-1, len(kernel))
-            np.matmul(unfolded, kernel, out=y[k : k + step].reshape(-1, width))
-            y[k : k + step] += self._weights[f"{name}.bias"]
+            own, rows = y[k : k + step], runs[stride * k :].reshape(-1, runs.shape[-1])
+            unfolded = rows.take(numbers[: len(own)], axis=0).reshape(-1, len(kernel))
+            np.matmul(unfolded, kernel, out=own.reshape(-1, width))
+            own += biases
 
         thread_map(slab, range(0, len(y), step))
         return y[None]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...geometry.arrays import Array
+from ...parallel import thread_map
 from .volume import AIR_HU, Volume
 
 SAMPLES_AN_AXIS = 48
@@ -162,14 +163,19 @@ def _share(values: Array, band: tuple[float, float]) -> float:
 def _repaired(voxels: Array, intercept: int, padding: float | None, overwrite: bool) -> Array:
     reusable = overwrite and voxels.flags.writeable and voxels.itemsize == 2
     result = voxels.view(np.int16) if reusable else np.empty(voxels.shape, np.int16)
-    for k, plane in enumerate(voxels):  # by slices, so that no second volume is held
+    floor = np.full(voxels.shape[1:], AIR_HU, np.int16)  # faster to compare with than a number
+
+    def repair(k: int) -> None:  # by slices, so that no second volume is held
+        plane = voxels[k]
         outside = _outside(plane == padding) if padding is not None else None
         if intercept or plane.dtype != np.int16:
             plane = np.rint(plane, dtype=np.float32) + intercept
             plane = np.where(np.isfinite(plane), plane, AIR_HU).clip(AIR_HU, 2**15 - 1)
-        result[k] = np.maximum(plane, AIR_HU)
+        np.maximum(plane, floor, out=result[k], casting="unsafe")
         if outside is not None:
             result[k][outside] = AIR_HU
+
+    thread_map(repair, range(len(voxels)))
     return result
 
 

@@ -3,9 +3,12 @@ leaves those that it could not unpack as they were in memory, where another scan
 
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
+
+import numpy as np
 
 from ...errors import InputError
 from ...geometry.arrays import Array
@@ -42,24 +45,32 @@ def inflate(parts: Sequence[tuple[Path, int]], target: Array) -> int:
 
     Raises `zlib.error` unless every stream is whole and agrees with its checksum.
     """
-    view, count = target.data.cast("B"), 0
-    for path, offset in parts:
-        with open(path, "rb") as stream:
-            stream.seek(offset)
-            packed = stream.read(BLOCK_BYTES)
-            while True:
-                unpacker = zlib.decompressobj(ANY_WRAPPER)
-                while not unpacker.eof:
-                    block = unpacker.decompress(packed, 4 * BLOCK_BYTES)
-                    if not (packed or block):
-                        raise zlib.error("the stream is cut short")
-                    room = view[count : count + len(block)]
-                    room[:], count = memoryview(block)[: len(room)], count + len(block)
-                    packed = unpacker.unconsumed_tail * (not unpacker.eof) or unpacker.unused_data
-                    packed = packed or stream.read(BLOCK_BYTES)
-                if packed[:1] != b"\x1f":  # some programs write several gzip streams in a row
-                    break
+    view, count, copies = np.frombuffer(target.data.cast("B"), np.uint8), 0, []
+    # Fresh memory is slow to touch, so another thread fills it while this one unpacks.
+    with ThreadPoolExecutor(1) as pool:
+        for block in chain.from_iterable(_blocks(*part) for part in parts):
+            if len(room := view[count : count + len(block)]):
+                copies.append(pool.submit(np.copyto, room, np.frombuffer(block, "u1", len(room))))
+            count += len(block)
+            wait(copies[-3:-2])  # or blocks could pile up
     return count
+
+
+def _blocks(path: Path, offset: int) -> Iterator[bytes]:
+    with open(path, "rb") as stream:
+        stream.seek(offset)
+        packed = stream.read(BLOCK_BYTES)
+        while True:
+            unpacker = zlib.decompressobj(ANY_WRAPPER)
+            while not unpacker.eof:
+                block = unpacker.decompress(packed, 3 * BLOCK_BYTES)
+                if not (packed or block):
+                    raise zlib.error("the stream is cut short")
+                yield block
+                packed = unpacker.unconsumed_tail * (not unpacker.eof) or unpacker.unused_data
+                packed = packed or stream.read(BLOCK_BYTES)
+            if packed[:1] != b"\x1f":  # some programs write several gzip streams in a row
+                break
 
 
 def millimetres_in(unit: str, path: Path) -> float:
