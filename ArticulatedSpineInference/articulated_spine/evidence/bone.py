@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from ..geometry.arrays import Array
 from ..geometry.mesh import Mesh
+from ..geometry.raster import rasterise
 from ..io.volumes.volume import Volume
 from .field_of_view import FieldOfView
 from .networks import voxel
@@ -24,6 +25,8 @@ ENDPLATE_COSINE = 0.5
 # A border's deviation: the least, that for each logit over its slope, and that for each mm away.
 PLACING_MM, PLACING_LOGITS, FAR_DOUBT = 0.2, 0.6, 0.08
 ALL_SITES_WEIGHT = 3500.0  # vertices share their errors, so a surface counts as so many
+DOUBTED, DENSE_HU = 3.0, 200
+ASTRAY_MM, ASTRAY_SHARE, SITES_JUDGED = 2.0, 0.08, 2048
 DAMPING = 0.02  # of a vertex's slide along the border
 
 
@@ -56,6 +59,34 @@ class Bone:
             return None
         mesh = isosurface(logits, 0.0, self.logits.lps_from_ijk)
         return mesh.moved(mesh.vertices.astype(np.float32))
+
+    def off(self, mesh: Mesh) -> float:
+        """The volume in ml of the lumps that either the mesh or the bone has, and the other lacks."""
+        differs = self.logits.voxels > 0
+        box, inside = rasterise(mesh, self.logits.lps_from_ijk, differs.shape)
+        differs[box] ^= inside
+        return self._lumps(differs & ~self._blank)
+
+    def doubtful(self) -> float:
+        """The volume in ml of the lumps of dense bone that were left out, but only just."""
+        logits = self.logits.voxels
+        return self._lumps((logits > -DOUBTED) & (logits <= 0) & (self.scan.voxels > DENSE_HU))
+
+    def _lumps(self, mask: Array) -> float:
+        """A lump is over a voxel thick, so a mere shift of the border makes none."""
+        mask = mask[1:] & mask[:-1]
+        mask = mask[:, 1:] & mask[:, :-1]
+        return float(
+            np.count_nonzero(mask[..., 1:] & mask[..., :-1]) * self.logits.spacing.prod() / 1e3
+        )
+
+    def contradicted(self, surface: Surface) -> Array:
+        """The vertices of the endplates that float in the disc, or lie deep in the bone."""
+        mesh, rows = surface.mesh, np.flatnonzero(_on_endplates(surface, SITES_JUDGED))
+        steps = np.linspace(-ASTRAY_MM, ASTRAY_MM, 5)
+        values = profiles(self._known, mesh.vertices[rows], mesh.normals[rows], steps)
+        astray = ((values > 0).all(1) | (values < 0).all(1)) & (values >= -SURE).all(1)
+        return rows[astray] if astray.mean() > ASTRAY_SHARE else rows[:0]
 
     @cached_property
     def _known(self) -> Volume:

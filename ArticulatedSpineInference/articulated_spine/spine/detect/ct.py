@@ -19,7 +19,7 @@ from ...model.model import Model
 from ...progress import Progress, silent, within
 from ..levels import SACRUM
 from .ct_column import ROUGH_SCHEDULE, open_ends
-from .ct_flags import flag_findings, flagged, with_joints_flagged
+from .ct_flags import endplate_findings, flag_findings, flagged, with_joints_flagged
 from .ct_header import locate
 from .protocol import Candidate, Detection
 
@@ -95,6 +95,7 @@ class CtDetector:
     ) -> tuple[list[FittedPart], list[Finding]]:
         parts = with_joints_flagged(parts, self._evidence)
         findings = flag_findings(parts, self._evidence.field)
+        findings += endplate_findings(self.model, parts, self._evidence)
         if not given and (ends := tuple(self._open_ends)):
             message = (
                 f"The scan goes on beyond {' and '.join(ends)}, but no more of the spine was "

@@ -9,6 +9,7 @@ from scipy.spatial import cKDTree
 from ...evidence.field_of_view import FieldOfView
 from ...evidence.learned import PADDING_HU, LearnedEvidence, Reading
 from ...evidence.networks.profile import REACH
+from ...evidence.protocol import Surface
 from ...evidence.sampling import profiles, sample
 from ...geometry.arrays import Array
 from ...geometry.mesh import neighbour_mean
@@ -32,6 +33,9 @@ WHOLE_SHARE, SEEN_SHARE = 0.97, 0.02
 INSIDE_MM = 1.0  # a vertex is seen if the scan shows something this far under it
 # The reach network's expected error, as a mean over a surface, and the quality that it stands for.
 SPREAD_MM, SPREAD_QUALITY = (0.4, 0.9, 1.4), (1.0, GOOD_FIT, 0.0)
+# Of a vertebra's volume: lumps that give it a label of its own shape, and lumps that it may lack.
+OFF_MESH_SHARE, LEFT_OUT_SHARE = 0.001, 0.02
+ENDPLATE, AROUND_ENDPLATE_MM = "endplate", 4.0
 PLATE_SHARE = 0.85  # a small region strays further than the whole
 
 # Each flag's warning, and what it puts in doubt.
@@ -44,6 +48,7 @@ FLAGS: dict[str, tuple[str, tuple[Doubt, ...]]] = {
         ("density",),
     ),
     "cement": ("the body holds cement or very dense bone", ("density",)),
+    "loose bone": ("dense bone lies beside it that no label takes, such as a spur", ("shape",)),
     "resected": ("no bone shows in part of the arch, which is meshed but not labelled", ()),
 }
 
@@ -62,6 +67,23 @@ def flag_findings(parts: Sequence[FittedPart], field: FieldOfView) -> list[Findi
             Finding("missing slices", message, tuple(missing), ("surface",), reason, missing)
         )
     return findings
+
+
+def endplate_findings(
+    model: Model, parts: Sequence[FittedPart], evidence: LearnedEvidence
+) -> list[Finding]:
+    """Asked anew of each flagged part, since a surface point may have put it right."""
+    vertices = {}
+    for part in (part for part in parts if ENDPLATE in part.flags):
+        mesh = part.surface
+        surface = Surface(part.level, model.template_of(part.level), part.state.pose, mesh)
+        if (bone := evidence.bone(surface)) and len(rows := bone.contradicted(surface)):
+            gaps = cKDTree(mesh.vertices[rows]).query(mesh.vertices)[0]
+            vertices[part.level] = np.flatnonzero(gaps < AROUND_ENDPLATE_MM)
+    message = f"{', '.join(vertices)}: the mesh does not follow an endplate. Check for a fracture."
+    reason = "the scan shows the endplate elsewhere"
+    finding = Finding(ENDPLATE, message, tuple(vertices), ("surface",), reason, vertices)
+    return [finding] * bool(vertices)
 
 
 def flagged(model: Model, part: FittedPart, evidence: LearnedEvidence) -> FittedPart:
@@ -88,11 +110,17 @@ def flagged(model: Model, part: FittedPart, evidence: LearnedEvidence) -> Fitted
         if seen.mean() > 0.7:
             flags += _odd_body(part, mean)
     support: Support = "observed" if seen.mean() >= WHOLE_SHARE else "partial"
-    # Where slices are missing, the model knows better than the voxels do.
-    if (bone := evidence.bone(model.surface(part.state))) and (
-        part.level == SACRUM or evidence.field.holds(mesh.vertices).all()
-    ):
-        part = replace(part, bone=bone.mesh)
+    surface = Surface(part.level, model.template_of(part.level), part.state.pose, mesh)
+    if bone := evidence.bone(surface):
+        size_ml = mesh.volume / 1000
+        # Where slices are missing, the model knows better than the voxels do.
+        whole = evidence.field.holds(mesh.vertices).all()
+        if part.level == SACRUM or (whole and bone.off(mesh) > OFF_MESH_SHARE * size_ml):
+            part = replace(part, bone=bone.mesh)
+        if part.level != SACRUM and bone.doubtful() > LEFT_OUT_SHARE * size_ml:
+            flags.append("loose bone")
+        if part.level[0] in "TL" and len(bone.contradicted(surface)):
+            flags.append(ENDPLATE)
     return _with(replace(part, seen=seen, support=support, fit_quality=quality, flags=()), flags)
 
 
