@@ -61,7 +61,7 @@ class Bone:
         return mesh.moved(mesh.vertices.astype(np.float32))
 
     def off(self, mesh: Mesh) -> float:
-        """The volume in ml of the lumps that either the mesh or the bone has, and the other lacks."""
+        """The volume in ml of the lumps that only one of the mesh and the bone has."""
         differs = self.logits.voxels > 0
         box, inside = rasterise(mesh, self.logits.lps_from_ijk, differs.shape)
         differs[box] ^= inside

@@ -20,7 +20,7 @@ from .examples import SURFACE_MARGIN_MM, Example, column_of, make_example, subje
 
 THICKER_MM = (2.5, 3.5, 5.0)
 LABELLED_COPIES, LONGEST_COPY = 10, 6
-CONTRAST_HU, CANAL_MM = 150, 16.0
+CONTRAST_HU, CANAL_MM, LEAST_JUDGED = 150, 16.0, 3
 
 
 def labelled_examples(dataset: Dataset, atlas: Atlas, spine: Subject) -> list[Example]:
@@ -53,7 +53,10 @@ def diseased_copies(example: Example, atlas: Atlas, count: int) -> list[Example]
 
 
 def is_myelogram(scan: Volume, spine: Subject, atlas: Atlas) -> bool:
-    centres = np.array([canal_centre(each) for each in column_of(spine, atlas)])
+    # In the neck the pedicles' midpoint is too near the body to tell.
+    centres = np.array([canal_centre(s) for s in column_of(spine, atlas) if s.name[0] in "TL"])
+    if len(centres) < LEAST_JUDGED:
+        return False
     hu = sample(scan, (centres[:, None] + np.vstack([np.eye(3), -np.eye(3)]) * 4).reshape(-1, 3))
     return bool(np.median(hu[hu > OUTSIDE_HU]) > CONTRAST_HU)
 
