@@ -1,20 +1,29 @@
 """Accuracy on the labelled CTs, each fitted with no hint by a model that never saw it.
 
-    python Testing/Benchmarks/ct.py [plain] [altered] [crops] [unlabelled]
+    python Testing/Benchmarks/ct.py [NAME ...]
 
+NAME is plain, evaluation, disease, sunk, curves, altered, crops or unlabelled.
 Run splits.py first. Reports with overlays go to $ARTICULATED_SPINE_WORK/ct/.
 """
 
 import sys
+from functools import cache
+from itertools import cycle, product
 
 import numpy as np
 from alterations import ALTERATIONS, cut
-from splits import CT_FOLDS, DATA, WORK, fold_model
+from diseases import curved, diseased, sunken
+from measurements.direct import Label
+from splits import CT_FOLDS, DATA, RADIOGRAPHS, WORK, fold_model
 
 import articulated_spine as asp
 from articulated_spine.geometry.crossings import crossing_faces
 from articulated_spine.geometry.mesh import join
+from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.results.evaluation import evaluate
+from articulated_spine.spine.levels import SACRUM, VERSE_NUMBERS
+from articulated_spine.spine.measure.body import find_body
+from articulated_spine.spine.simulate.real_curves import cobb_deg, read_curves, worsened
 from articulated_spine.spine.training.dataset import Dataset
 
 DATASET = Dataset(DATA)
@@ -38,6 +47,20 @@ def scored(model, ct, labels, levels):
     return result, [score for score in evaluate(result, labels) if score.level in levels]
 
 
+@cache
+def fitted(subject):
+    return scored(fold_model(subject), *case(subject))
+
+
+def whole_parts(subject):
+    return [fitted(subject)[0][score.matched] for score in fitted(subject)[1]]
+
+
+def sacrum_dice(result, labels):
+    ours, true = (v.voxels == VERSE_NUMBERS[SACRUM] for v in (result.labels_on(labels), labels))
+    return 2 * (ours & true).sum() / (ours.sum() + true.sum())
+
+
 def mean(scores, figure):
     return np.mean([getattr(score, figure) for score in scores])
 
@@ -54,10 +77,12 @@ def plain():
     print("| Vertebrae | Count | Dice | Dice by name | Distance, mm | Misnamed |")
     scores, crossing = {}, 0
     for subject in SUBJECTS:
-        result, scores[subject] = scored(fold_model(subject), *case(subject))
+        result, scores[subject] = fitted(subject)
         result.save(WORK / "ct" / subject, overwrite=True)
         crossing += len(crossing_faces(join([part.surface for part in result])))
         summary(subject, scores[subject])
+        if "sacrum" in DATASET.rows[subject]["levels"]:
+            print(f"Its sacrum: Dice {sacrum_dice(result, case(subject)[1]):.3f}")
     checked = [score for subject in CHECKED for score in scores[subject]]
     for letter, region in REGIONS.items():
         summary(region, [score for score in checked if score.level[0] == letter])
@@ -69,12 +94,68 @@ def plain():
     print(f"Pairs of faces that cross, within or between meshes: {crossing}.")
 
 
+def evaluation():
+    """The one labelled CT that the shipped model never saw."""
+    folder = DATA / "evaluation" / "ctsp0002"
+    result, labels = asp.fit(folder / "ct.nii.gz"), read_volume(folder / "labels.nii.gz")
+    summary(folder.name, [score for score in evaluate(result, labels) if not score.cut])
+    print(f"Its sacrum: Dice {sacrum_dice(result, labels):.3f}")
+
+
+def disease():
+    every = []
+    for n, subject in enumerate(CHECKED):
+        ct, labels, levels = case(subject)
+        ct, labels = diseased(ct, labels, whole_parts(subject), np.random.default_rng(n))
+        summary(subject, scores := scored(fold_model(subject), ct, labels, levels)[1])
+        every += scores
+    summary("diseased", every)
+
+
+def sunk():
+    """Every other body of a scan is sunk at once. The truth is on the line that the fit measures."""
+    errors, withheld, shares = [], 0, cycle((0.25, 0.6, 0.37, 0.48, 0.55))
+    for subject, first in product(SUBJECTS, range(2)):
+        ct, labels, _ = case(subject)
+        parts = [part for part in whole_parts(subject) if part.level[0] != "C"][first::2]
+        for part, share in (planted := list(zip(parts, shares, strict=False))):
+            ct, labels = sunken(ct, labels, part, share)
+        result = asp.fit(ct, model=fold_model(subject)) if parts else None
+        for part, share in planted:
+            height = result.measurements.vertebrae[part.level].values.get("middle_height_mm")
+            if height is None:
+                withheld += 1
+                continue
+            ends = (plate.stations[1] for plate in find_body(result[part.level]).plates.values())
+            errors.append(height - Label(labels, part.level).height(*ends))
+            if abs(errors[-1]) > 2:
+                print(f"{subject} {part.level}, sunk by {share:.0%}: {errors[-1]:+.1f} mm")
+    sizes = np.abs(errors)
+    print(f"{len(sizes)} bodies: mean {sizes.mean():.2f} mm, worst {sizes.max():.1f}", end="; ")
+    print(f"{np.sum(sizes > 2)} over 2 mm; {withheld} more withheld")
+
+
+def curves():
+    """Curves of radiographs that training left out. Necks are passed over."""
+    real = [curve for own in read_curves(RADIOGRAPHS, held_out=True) for curve in own]
+    subjects = [name for name in SUBJECTS if not case(name)[2][0].startswith("C")]
+    for subject, wanted in zip(subjects * 2, np.linspace(35, 90, 2 * len(subjects)), strict=True):
+        curve = min(real, key=lambda curve: abs(cobb_deg(curve) - wanted))
+        ct, labels, levels = case(subject)
+        bent = curved(ct, labels, whole_parts(subject), worsened(curve, wanted / cobb_deg(curve)))
+        result, after = scored(fold_model(subject), *bent, levels)
+        loss = mean(fitted(subject)[1], "dice_by_name") - (
+            (after and mean(after, "dice_by_name")) or 0
+        )
+        print(f"{subject} at {wanted:.0f} degrees: Dice by name falls by {loss:.3f}; {result}")
+
+
 def altered():
     print("| Alteration | Mean loss of Dice | Worst scan's loss | Scans misnamed | Above 0.9 |")
     rows = {name: [] for name in ALTERATIONS}
     for subject in SUBJECTS:
         model, given = fold_model(subject), case(subject)
-        result, before = scored(model, *given)
+        result, before = fitted(subject)
         surfaces = [model.surface(part.state) for part in result]
         for name, alter in ALTERATIONS.items():
             ct, labels, levels = alter(*given, surfaces)
@@ -121,6 +202,9 @@ def unlabelled():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (plain, altered, crops, unlabelled)}
+    parts = {
+        part.__name__: part
+        for part in (plain, evaluation, disease, sunk, curves, altered, crops, unlabelled)
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

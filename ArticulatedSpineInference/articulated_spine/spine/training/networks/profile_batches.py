@@ -42,7 +42,8 @@ class ProfileBatches:
         self.shares: dict[str, list[float]] = defaultdict(list)
         for example, share in zip(examples, shares, strict=True):
             for level, shape in example.spine.shapes.items():
-                self._add(Case(example, level, level, shape), share)
+                emphasis = self.starts.emphasis(example, level)
+                self._add(Case(example, level, level, shape), share * emphasis)
                 if level in MISTAKES:
                     mistaken = atlas.mean(MISTAKES[level])
                     real = atlas.template(level).mesh.moved(shape)

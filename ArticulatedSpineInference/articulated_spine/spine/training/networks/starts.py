@@ -17,6 +17,7 @@ from ..atlas import Atlas
 from ..examples import Example
 
 HARMONICS = 160
+FRACTURE_EMPHASIS = 7.0
 
 
 class Starts:
@@ -27,6 +28,17 @@ class Starts:
             for level, shape in example.spine.shapes.items():
                 self.shapes[level].append(shape)
         self.harmonics = {name: _harmonics(each.mesh) for name, each in atlas.templates.items()}
+
+    def emphasis(self, example: Example, level: str) -> float:
+        """A deep fracture in a real scan is the hardest case, so it is shown more often."""
+        if example.wide or level[0] not in "TL":
+            return 1.0
+        own, usual = (
+            np.linalg.norm(marks["upper_endplate"] - marks["lower_endplate"])
+            for shape in (example.spine.shapes[level], self.atlas.mean(level).vertices)
+            for marks in [self.atlas.template(level).locate(shape)]
+        )
+        return float(np.interp(own / usual, [0.5, 0.85], [FRACTURE_EMPHASIS, 1]))
 
     def view(
         self, example: Example, level: str, taken_for: str, shape: Array, rng: np.random.Generator

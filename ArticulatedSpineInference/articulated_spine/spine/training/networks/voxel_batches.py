@@ -35,6 +35,7 @@ class VoxelBatches:
         self.cases = [(each, level) for each in examples for level in each.spine.shapes]
         chances = np.repeat(shares, [len(each.spine.shapes) for each in examples])
         chances *= [LEVEL_SHARES.get(n, LEVEL_SHARES.get(n[0], 1)) for _, n in self.cases]
+        chances *= [self.starts.emphasis(*case) for case in self.cases]
         self.chances = chances / chances.sum()
 
     def __call__(self, layers: TorchLayers, rng: np.random.Generator) -> Any:
