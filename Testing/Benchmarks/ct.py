@@ -113,7 +113,7 @@ def disease():
 
 
 def sunk():
-    """Every other body of a scan is sunk at once. The truth is on the line that the fit measures."""
+    """Every other body is sunk at once. The truth is on the line that the fit measures."""
     errors, withheld, shares = [], 0, cycle((0.25, 0.6, 0.37, 0.48, 0.55))
     for subject, first in product(SUBJECTS, range(2)):
         ct, labels, _ = case(subject)
@@ -121,13 +121,16 @@ def sunk():
         for part, share in (planted := list(zip(parts, shares, strict=False))):
             ct, labels = sunken(ct, labels, part, share)
         result = asp.fit(ct, model=fold_model(subject)) if parts else None
+        names = {score.matched: score.level for score in fitted(subject)[1]}
         for part, share in planted:
-            height = result.measurements.vertebrae[part.level].values.get("middle_height_mm")
+            true = names[part.level]
+            own = min(result, key=lambda own: np.linalg.norm(own.body_center - part.body_center))
+            height = result.measurements.vertebrae[own.level].values.get("middle_height_mm")
             if height is None:
                 withheld += 1
                 continue
-            ends = (plate.stations[1] for plate in find_body(result[part.level]).plates.values())
-            errors.append(height - Label(labels, part.level).height(*ends))
+            ends = (plate.stations[1] for plate in find_body(own).plates.values())
+            errors.append(height - Label(labels, true).height(*ends))
             if abs(errors[-1]) > 2:
                 print(f"{subject} {part.level}, sunk by {share:.0%}: {errors[-1]:+.1f} mm")
     sizes = np.abs(errors)

@@ -101,7 +101,7 @@ def curved(ct, labels, parts, curve):
     centres = np.array([part.body_center for part in parts])
     apex = 1 + int(np.abs(curve[0, 2:] - curve[0, :-2]).argmax())
     level = f"T{apex + 1}" if apex < 12 else f"L{apex - 11}"
-    pivot = centres.mean(0) + [0, 20, 0]
+    pivot = centres.mean(0) + np.array([0, 20, 0])
     warp = real_curve(pivot, level, curve)
     bone = warp(np.vstack([part.surface.vertices[::20] for part in parts]))
     low, high = bone.min(0) - [25, 20, 12], bone.max(0) + np.array([25, 12, 12])

@@ -10,7 +10,7 @@ import articulated_spine as asp
 from articulated_spine.geometry.polydata import isosurface, signed_distance
 from articulated_spine.geometry.raster import box_matrix
 from articulated_spine.geometry.section import fan
-from articulated_spine.spine.levels import VERSE_NAMES
+from articulated_spine.spine.levels import SACRUM, VERSE_NAMES
 from articulated_spine.spine.measure.vertebra import Anatomy
 
 FROM_ENTRY_MM = 6.0  # less than the planner leaves out
@@ -23,7 +23,7 @@ def true_surfaces(labels):
             labels.voxels[box] == n, 0.5, box_matrix(labels.lps_from_ijk, box)
         )
         for n, box in enumerate(ndimage.find_objects(labels.voxels.astype(np.uint8)), 1)
-        if box and VERSE_NAMES.get(n, "S")[0] in "TL"
+        if box and VERSE_NAMES.get(n, "C")[0] in "TLS"
     }
 
 
@@ -36,10 +36,12 @@ def breach(surface, screw):
 
 def judge_screws(cases):
     """A pedicle's true width is that of the fit to the labels."""
-    breaches, served, reasons, times = [], [], Counter(), []
+    breaches, served, sacral, reasons, times = [], [], [], Counter(), []
     for case in cases:
         truth = true_surfaces(case.labels)
         pairs = {part.level: true for part, true in case.pairs() if true.level in truth}
+        if case.result.sacrum and SACRUM in truth:
+            pairs[SACRUM] = case.result.fit.sacrum
         if not any(level[0] in "TL" for level in pairs):
             continue
         start = time.process_time()
@@ -55,6 +57,8 @@ def judge_screws(cases):
                 served.append(not refused)
                 if refused:
                     print(f"{case.subject} {level} {side}, {pedicle.width:.1f} mm wide: {found}")
+            if level == SACRUM:
+                sacral.append(not refused)
             if refused:
                 reasons[found.replace(side, "")] += 1
             elif (depth := breach(truth[true.part.level], found)) > 0:
@@ -63,6 +67,7 @@ def judge_screws(cases):
     breaches = np.array(breaches)
     print(f"{len(breaches)} screws: {np.sum(breaches > 0)} breach, worst {breaches.max():+.1f} mm")
     print(f"Lumbar pedicles of {WIDE_MM:g} mm or more: {sum(served)} of {len(served)} get one")
+    print(f"Pedicles of S1: {sum(sacral)} of {len(sacral)} get one")
     print("The most pedicles in a case, {}, take {:.1f} s of CPU".format(*max(times)))
     for reason, count in reasons.most_common():
         print(count, reason)

@@ -13,7 +13,7 @@ from ...evidence.sampling import in_field, sample
 from ...io.source import read_source, require_hounsfield
 from ...io.volumes.volume import Volume
 from ...parallel import thread_map
-from ...spine.levels import ORDER, SACRUM
+from ...spine.levels import SACRUM
 from ...spine.measure.measurements import is_spine
 from ...spine.measure.pedicles import SIDES
 from ...spine.measure.screws import clearance, level_doubt, plan_screw
@@ -21,9 +21,8 @@ from ..result import load_result
 from ..value import ResultValue
 from .files import save_plan
 from .report import report
-from .value import PlanValue
+from .value import LEVELS, PlanValue, screwed_parts
 
-LEVELS = ORDER[ORDER.index("T1") :]
 ASTRAY = "The image is not the scan that this result was fitted to. Give that scan, or none."
 # On its own scan, a surface has cortex just inside it and softer tissue just outside.
 PROBE_MM, LEAST_EDGE_SHARE = (-1.0, 2.0), 0.75
@@ -104,8 +103,7 @@ def screw_clearance(
 def _parts(result: ResultValue) -> dict[str, Any]:
     if not is_spine(result.fit):
         raise InputError("This result is not of a spine, so it has no pedicles.")
-    parts = (*result, result.fit.sacrum)
-    return {part.level: part for part in parts if part and part.level in LEVELS}
+    return screwed_parts(result)
 
 
 def _parse_levels(levels: str | Sequence[str], fitted: list[str]) -> list[str]:

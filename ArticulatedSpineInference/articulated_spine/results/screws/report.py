@@ -49,7 +49,7 @@ def report(plan: PlanValue) -> str:
 
 
 def _row(plan: PlanValue, screw: Screw) -> Element:
-    part, hu = plan.result[screw.level], plan.densities.get(screw)
+    part, hu = plan.parts[screw.level], plan.densities.get(screw)
     left, back, up = screw.axis @ part.rotation
     inward = np.arctan2(-left if screw.side == "left" else left, -back)
     cells: tuple[Content, ...] = (
@@ -63,7 +63,7 @@ def _row(plan: PlanValue, screw: Screw) -> Element:
 
 def _card(plan: PlanValue, screw: Screw) -> Element:
     """Two planes that hold the axis, and one across it at the pedicle."""
-    part = plan.result[screw.level]
+    part = plan.parts[screw.level]
     left, up, forward = screw.frame.T
     middle = (screw.entry + screw.tip) / 2
     neck = screw.entry + (isthmus(part, screw.side) - screw.entry) @ forward * forward

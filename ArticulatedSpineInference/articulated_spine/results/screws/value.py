@@ -5,14 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ...inference.state import FittedPart
 from ...io.volumes.volume import Volume
+from ...spine.levels import ORDER
 from ...spine.measure.measurements import no_hounsfield
-from ...spine.measure.screws import Screw, path_hu
+from ...spine.measure.screws import Screw, path_hu, with_arch
 from ..value import ResultValue
 
 ENDS = tuple(f"{end}_{axis}" for end in ("entry", "tip") for axis in "xyz")
 COLUMNS = ("level", "side", *ENDS, "diameter_mm", "length_mm", "clearance_mm", "reason")
 COLUMNS += ("path_hu", "remark")
+LEVELS = ORDER[ORDER.index("T1") :]
+
+
+def screwed_parts(result: ResultValue) -> dict[str, FittedPart]:
+    sacrum = result.fit.sacrum and with_arch(result.fit.sacrum, result.grid or result.image)
+    return {part.level: part for part in (*result, sacrum) if part and part.level in LEVELS}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +37,10 @@ class PlanValue:
     def __repr__(self) -> str:
         return f"<Plan of {len(self.screws)} screws in {len(self.pedicles)} pedicles>"
 
+    @cached_property
+    def parts(self) -> dict[str, FittedPart]:
+        return screwed_parts(self.result)
+
     @property
     def screws(self) -> tuple[Screw, ...]:
         return tuple(found for found in self.pedicles.values() if isinstance(found, Screw))
@@ -39,7 +51,7 @@ class PlanValue:
         levels = {screw.level for screw in self}
         remarks = [
             f"{part.level} needs review before its screws are used ({self.result.remark(part)})."
-            for part in self.result
+            for part in self.parts.values()
             if part.level in levels and part.needs_review
         ]
         return (*self.result.warnings, *remarks)
@@ -72,5 +84,5 @@ class PlanValue:
             "length_mm": found.length,
             "clearance_mm": found.clearance,
             "path_hu": self.densities.get(found),
-            "remark": self.result.remark(self.result[found.level]),
+            "remark": self.result.remark(self.parts[found.level]),
         }

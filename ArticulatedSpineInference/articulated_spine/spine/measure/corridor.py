@@ -9,12 +9,14 @@ import numpy as np
 
 from ...geometry.arrays import Array, dot, unit
 from ...inference.state import FittedPart
+from ..levels import SACRUM
 from .body import Body
 
 ENTRY_MM = 8.0  # the stretch in which a screw may still cross the slanted back cortex
 LEAST_REACH = 0.5  # of the body's depth, from its back wall
 FRONT_MM = 2.0  # the margin grows by this from there to the front wall, where the vessels lie
 MIDLINE_MM = 0.5  # so that a vertebra's two screws never meet
+SACRAL_SLOPE = 0.5  # 27 degrees: the hip's crest is in the way of a screw that converges more
 
 # A line is two offsets at the pedicle, outward and upward in mm, and its two slopes.
 AIM = 1 / 3  # the usual line meets the front wall at this share of the pedicle's offset
@@ -55,6 +57,7 @@ class Corridor:
     midline: float  # its first coordinate
     reach: float  # the second coordinate that a tip must pass
     front: float  # that of the front wall
+    steepest: float  # the most by which a line may converge
 
     @staticmethod
     def of(part: FittedPart, body: Body, side: str, margins: Array, above: Array) -> Corridor:
@@ -66,7 +69,9 @@ class Corridor:
         above = above[(above[:, 1] < 0) & (np.abs(above[:, ::2]) < 2 * NEAR_MM).all(1)]
         arrays = (points, margins, PATCH_AREAS * part.surface.vertex_areas, above)
         points, margins, patches, above = (array.astype(np.float32) for array in arrays)
-        return Corridor(origin, axes, points, margins, patches, above, midline, reach, front)
+        steepest = SACRAL_SLOPE if part.level == SACRUM else np.inf
+        limits = midline, reach, front, steepest
+        return Corridor(origin, axes, points, margins, patches, above, *limits)
 
     def world(self, points: Array) -> Array:
         return self.origin + points @ self.axes.T
@@ -83,6 +88,7 @@ class Corridor:
                 TURNS if n == 0 else TURNS[:1], ((0, 0), (2, 0))
             )
             lines = centres[:, None] + share * FIRST_STEPS * _MOVES
+            lines[..., 2] = np.maximum(lines[..., 2], -self.steepest)
             near = NEAR_MM + share * NEAR_STEP_MM
             radii, merits = np.stack([self._judge(some, near, widest) for some in lines], axis=1)
             turns = ((lines - usual)[..., 2:] ** 2).sum(-1)

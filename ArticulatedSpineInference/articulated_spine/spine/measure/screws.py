@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...geometry.similarity import frame_from_axes
 from ...inference.state import GOOD_FIT, Fit, FittedPart
 from ...io.volumes.volume import Volume
 from ..levels import SACRUM
+from .body import find_body
 from .corridor import ENTRY_MM, MIDLINE_MM, NEAR_MM, Corridor, against, isthmus
 from .coverage import Coverage
 from .density import IMPLANT_FLAGS, Oval
@@ -33,6 +34,9 @@ STEP_MM = 0.5  # along the axis
 MOST_STEPS = 400
 # Narrower than in any training subject: the surface has taken in the canal, as in a myelogram.
 LEAST_CANAL_MM = {"T": 11.0, "L": 17.5}
+# S1's pedicle: beside the endplate's rim, this far behind the body and under the plate.
+SACRAL_PEDICLE_MM = (4.0, 11.0)
+SACRAL_DEVIATION_MM = 0.6
 _ROOM = 0.5 + CLEARANCE_SHARE  # the radius that a screw needs, in diameters
 
 
@@ -53,6 +57,25 @@ class Screw:
     @property
     def axis(self) -> Array:
         return self.frame[:, 2]
+
+
+def with_arch(top: FittedPart, grid: Volume | None) -> FittedPart:
+    """The top of the sacrum with all of its surface, and with pedicles, where that is known."""
+    if not (top.bone and (body := find_body(top))):
+        return top
+    plate, (left, back, _), vertices = body.plates["upper"], top.rotation.T, top.bone.vertices
+    middle = (
+        plate.edges[1] + SACRAL_PEDICLE_MM[0] * back - SACRAL_PEDICLE_MM[1] * plate.plane.normal
+    )
+    aside = np.clip(plate.plane.width / 2, 19, 26) * left
+    return replace(
+        top,
+        surface=top.bone,
+        landmarks=top.landmarks | {"left_pedicle": middle + aside, "right_pedicle": middle - aside},
+        uncertainty=np.full(len(vertices), SACRAL_DEVIATION_MM),
+        seen=in_field(grid, vertices, -1.0) if grid else np.ones(len(vertices), bool),
+        findings=tuple(finding for finding in top.findings if top.level not in finding.vertices),
+    )
 
 
 def clearance(
@@ -89,7 +112,7 @@ def plan_screw(fit: Fit, part: FittedPart, side: str, grid: Volume | None) -> Sc
     doubt = level_doubt(fit, part) or _pedicle_doubt(anatomy, side)
     if doubt or not anatomy.body:
         return doubt or MISSHAPEN
-    place = [other.level for other in fit.parts].index(part.level)
+    place = [*(other.level for other in fit.parts), SACRUM].index(part.level)
     above = fit.parts[place - 1].surface.vertices if place else np.empty((0, 3))
     corridor = Corridor.of(part, anatomy.body, side, _margins(part, grid), above)
     for taste in TASTES:
@@ -106,13 +129,13 @@ def plan_screw(fit: Fit, part: FittedPart, side: str, grid: Volume | None) -> Sc
 
 def level_doubt(fit: Fit, part: FittedPart) -> str | None:
     """Why no screw, planned or placed by hand, can be judged on this vertebra's surface."""
-    if part.level == SACRUM:
+    if part.level == SACRUM and part.surface is not part.bone:
         return "only the body of S1 is fitted, and not its pedicles or the canal between them"
     if doubt := fit.doubt("sides") or fit.doubt("size") or Coverage(part, None).unfounded:
         return doubt
     if set(part.flags) & set(IMPLANT_FLAGS):
         return "there is metal or cement"
-    if part.fit_quality < GOOD_FIT:
+    if part.fit_quality < GOOD_FIT and part.level != SACRUM:  # which speaks of its top alone
         return "the fit is poor"
     anatomy = Anatomy.of(part, None)
     if anatomy.body and len(anatomy.pedicles) == 2:
