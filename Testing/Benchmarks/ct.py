@@ -12,7 +12,6 @@ from itertools import cycle, product
 
 import numpy as np
 from alterations import ALTERATIONS, cut
-from diseases import curved, diseased, sunken
 from measurements.direct import Label
 from splits import CT_FOLDS, DATA, RADIOGRAPHS, WORK, fold_model
 
@@ -25,6 +24,7 @@ from articulated_spine.spine.levels import SACRUM, VERSE_NUMBERS
 from articulated_spine.spine.measure.body import find_body
 from articulated_spine.spine.simulate.real_curves import cobb_deg, read_curves, worsened
 from articulated_spine.spine.training.dataset import Dataset
+from diseases import curved, diseased, sunken
 
 DATASET = Dataset(DATA)
 SUBJECTS = sorted(subject for fold in CT_FOLDS for subject in fold)

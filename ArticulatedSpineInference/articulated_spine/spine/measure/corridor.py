@@ -16,7 +16,9 @@ ENTRY_MM = 8.0  # the stretch in which a screw may still cross the slanted back 
 LEAST_REACH = 0.5  # of the body's depth, from its back wall
 FRONT_MM = 2.0  # the margin grows by this from there to the front wall, where the vessels lie
 MIDLINE_MM = 0.5  # so that a vertebra's two screws never meet
-SACRAL_SLOPE = 0.5  # 27 degrees: the hip's crest is in the way of a screw that converges more
+# The hip's crest is in the way of a screw that converges by over 30 degrees, and one that converges
+# less soon meets the front of the wing.
+SACRAL_SLOPE, SACRAL_REACH = 0.58, 0.4
 
 # A line is two offsets at the pedicle, outward and upward in mm, and its two slopes.
 AIM = 1 / 3  # the usual line meets the front wall at this share of the pedicle's offset
@@ -64,7 +66,7 @@ class Corridor:
         origin, axes = isthmus(part, side), part.rotation * [1 if side == "left" else -1, -1, 1]
         (midline, front, _), (_, back, _) = ((body.walls - origin) @ axes).tolist()
         points, above = ((some - origin) @ axes for some in (part.surface.vertices, above))
-        reach = back + LEAST_REACH * (front - back)
+        reach = back + (SACRAL_REACH if part.level == SACRUM else LEAST_REACH) * (front - back)
         margins = margins + np.interp(points[:, 1], [reach, front], [0, FRONT_MM])
         above = above[(above[:, 1] < 0) & (np.abs(above[:, ::2]) < 2 * NEAR_MM).all(1)]
         arrays = (points, margins, PATCH_AREAS * part.surface.vertex_areas, above)

@@ -67,7 +67,7 @@ def with_arch(top: FittedPart, grid: Volume | None) -> FittedPart:
     middle = (
         plate.edges[1] + SACRAL_PEDICLE_MM[0] * back - SACRAL_PEDICLE_MM[1] * plate.plane.normal
     )
-    aside = np.clip(plate.plane.width / 2, 19, 26) * left
+    aside = np.clip(plate.plane.width / 2 + 2, 22, 28) * left
     return replace(
         top,
         surface=top.bone,
