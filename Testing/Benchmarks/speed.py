@@ -1,19 +1,21 @@
 """Time and peak memory of every feature, through every interface. Run it on an idle machine.
 
-    python Testing/Benchmarks/speed.py [ct] [clouds] [scaling] [batch] [others] [slicer]
+    python Testing/Benchmarks/speed.py [--runs 3] [--scans 100] [PART ...]
 
-$ARTICULATED_SPINE_BASELINE names nnunet_time.py, which needs PyTorch. Commands are whole
-processes with every output written; each figure is the median of three runs. Unix only.
+The parts are ct, clouds, batch, scaling, others and slicer; all by default. Commands are whole
+processes with every output written, and each figure is the median of the runs. Inputs are made
+once, and kept in $ARTICULATED_SPINE_WORK. $ARTICULATED_SPINE_BASELINE names nnunet_time.py, which
+needs PyTorch. Unix only.
 """
 
+import argparse
 import json
 import os
 import shutil
 import subprocess
 import sys
-import time
-from collections import defaultdict
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,6 @@ from scipy import ndimage
 from splits import DATA, WORK
 
 sys.path.append(str(Path(__file__).parents[1]))
-import articulated_spine as asp
 import dicom_writing as dicom
 from articulated_spine.evidence.sampling import corners, resampled
 from articulated_spine.io.points.mesh_files import read_mesh
@@ -35,7 +36,7 @@ from articulated_spine.training.arm import write_arms
 
 SCRATCH = WORK / "speed"
 OUT = SCRATCH / "out"
-CHEST = DATA / "labelled" / "lidc0001" / "ct.nii.gz"
+LIDC = DATA / "labelled" / "lidc0001"
 TRUNK = DATA / "unlabelled" / "TCGA-DE-A4MA.nii.gz"
 # Each real scan, and the slices of 1.25 mm that it is given.
 SCANS = {
@@ -52,42 +53,57 @@ print(time.perf_counter() - start, usage.ru_maxrss / 2**20)
 sys.exit(bool(status))"""
 
 
-def command(*words, runs=3, before=()):
+INFLATE = """import sys, time, zlib
+start, unpacker, file = time.perf_counter(), zlib.decompressobj(31), open(sys.argv[1], "rb")
+while block := file.read(2**16):
+    unpacker.decompress(block)
+print(time.perf_counter() - start)"""
+IMPORTS = "import numpy, scipy.ndimage, scipy.spatial, scipy.sparse.csgraph, vtkmodules.vtkIOXML"
+
+
+def timed(*line, runs=None):
     """Median seconds and GB of a whole process."""
-    line = [*before, sys.executable, "-m", "articulated_spine", *map(str, words)]
     figures = []
-    for _ in range(runs):
+    for _ in range(runs or OPTIONS.runs):
         shutil.rmtree(OUT, ignore_errors=True)
-        done = subprocess.run([sys.executable, "-c", TIMER, *line], capture_output=True, text=True)
+        timer = [sys.executable, "-c", TIMER, *map(str, line)]
+        done = subprocess.run(timer, capture_output=True, text=True)
         assert not done.returncode, done.stderr
         figures.append([float(word) for word in done.stdout.split()])
     return np.median(figures, axis=0)
 
 
+def command(*words, runs=None):
+    return timed(sys.executable, "-m", "articulated_spine", *words, runs=runs)
+
+
 @cache
-def baseline(scan):
+def baseline(name):
     """The quicker of the alternative's two modes, in seconds."""
-    labels = SCRATCH / "labels.nii.gz"
-    write_volume(asp.fit(scan).labels, labels)
-    line = [sys.executable, os.environ["ARTICULATED_SPINE_BASELINE"], scan, labels]
-    runs = [json.loads(subprocess.check_output(line)) for _ in range(3)]
-    return min(np.median([run[mode] for run in runs]) for mode in ("subset_s", "fast_s"))
+    command("fit", scan(name), "-o", OUT, runs=1)  # for the box that holds the spine
+    script = os.environ["ARTICULATED_SPINE_BASELINE"]
+    run = subprocess.check_output([sys.executable, script, scan(name), OUT / "labels.nii.gz"])
+    return min(json.loads(run)[mode] for mode in ("subset_s", "fast_s"))
 
 
-def stages(source):
-    """Seconds of a fit in this process, and of each of its stages."""
-    spent, now = defaultdict(float), ["Reading", time.perf_counter()]
+@cache
+def imports():
+    return timed(sys.executable, "-c", IMPORTS)[0]
 
-    def progress(stage, done):
-        spent[now[0]] += time.perf_counter() - now[1]
-        now[:] = stage, time.perf_counter()
 
-    result = asp.fit(source, progress=progress)
-    progress("Measuring and writing", 1)
-    result.save(SCRATCH / "saved", overwrite=True)
-    progress("", 1)
-    each = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in spent.items())
-    return f"{sum(spent.values()):.2f} s in Python ({each})"
+def against_baseline(what, source, name):
+    other, (seconds, memory) = baseline(name), command("fit", source, "-o", OUT)
+    floor = f"imports {imports():.2f} s"
+    if source.suffix == ".gz":
+        inflating = float(subprocess.check_output([sys.executable, "-c", INFLATE, source]))
+        floor += f", inflating {source.stat().st_size / 1e6:.0f} MB {inflating:.2f} s"
+    print(f"{what}: {seconds:.2f} s, {memory:.2f} GB; baseline {other:.1f} s", end="")
+    print(f", {other / seconds:.1f}x; floor: {floor}", flush=True)
+
+
+def scan(name):
+    source, slices = SCANS[name]
+    return regridded(source, (slices, 512, 512))
 
 
 def regridded(source, shape):
@@ -135,25 +151,36 @@ def cloud(points_a_vertebra):
 
 
 def ct():
-    abdomen = regridded(DATA / "unlabelled" / "ACRIN-FLT-Breast_001.nii.gz", (180, 512, 512))
-    for name, scan in (("chest", CHEST), ("abdomen", abdomen), ("trunk", TRUNK)):
-        (seconds, memory), other = command("fit", scan, "-o", OUT), baseline(scan)
-        print(f"{name}: {seconds:.2f} s, {memory:.2f} GB; baseline {other:.1f} s", end="")
-        print(f", {other / seconds:.1f}x; {stages(scan)}")
+    for name in SCANS:
+        against_baseline(f"{name}, .nii.gz", scan(name), name)
+        against_baseline(f"{name}, DICOM", as_dicom(scan(name)), name)
 
 
 def clouds():
-    seconds, memory = command("fit", cloud(2000), "-o", OUT)
-    print(f"17-vertebra cloud: {seconds:.2f} s, {memory:.2f} GB", end="")
-    print(f", {baseline(CHEST) / seconds:.1f}x; {stages(cloud(2000))}")
+    against_baseline("17 vertebrae as points", cloud(2000), "chest")
+    against_baseline("a label map without a scheme", LIDC / "labels.nii.gz", "chest")
+
+
+def batch():
+    folder, names = SCRATCH / "cohort", list(islice(cycle(SCANS), OPTIONS.scans))
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for number, name in enumerate(names):
+        os.link(scan(name), folder / f"{name}-{number}.nii.gz")
+    other = np.mean([baseline(name) for name in names])
+    seconds = command("batch", *sorted(folder.iterdir()), "-o", OUT, runs=1)[0] / len(names)
+    assert len(list(OUT.glob("*/result.json"))) == len(names)
+    print(f"batch of {len(names)}, the three scans in turn: {seconds:.2f} s a scan", end="")
+    print(f"; baseline {other:.1f} s, {other / seconds:.1f}x")
 
 
 def scaling():
-    for shape in ((215, 110, 110), (464, 238, 238), (1000, 512, 512)):
-        seconds, memory = command("fit", regridded(TRUNK, shape), "-o", OUT)
-        print(f"{np.prod(shape):,} voxels: {seconds:.2f} s, {memory:.2f} GB")
+    for shape in ((280, 512, 512), (600, 512, 512), (700, 1024, 1024)):
+        source = TRUNK if shape[0] == 600 else SCANS["chest"][0]
+        seconds, memory = command("fit", regridded(source, shape), "-o", OUT, runs=1)
+        print(f"{' x '.join(map(str, shape[::-1]))} voxels: {seconds:.2f} s, {memory:.2f} GB")
     for count in (200, 2000, 20_000, 200_000):
-        seconds, memory = command("fit", cloud(count), "-o", OUT)
+        seconds, memory = command("fit", cloud(count), "-o", OUT, runs=1)
         print(f"{17 * count:,} points: {seconds:.2f} s, {memory:.2f} GB")
     for count in (10, 100):
         folder = SCRATCH / f"arms-{count}"
@@ -163,36 +190,32 @@ def scaling():
         print(f"train on {count} arms: {seconds:.2f} s, {memory:.2f} GB")
 
 
-def batch():
-    scans = [path for path in sorted(TRUNK.parent.glob("*.nii.gz")) if "STS" not in path.name]
-    few = command("batch", *scans[:2], "-o", OUT, runs=1)[0]
-    two = command("batch", *scans[:20], "-o", OUT, runs=1)[0]
-    one = command("batch", *scans[:20], "-o", OUT, runs=1, before=("taskset", "-c", "0"))[0]
-    print(f"batch: 2 scans {few:.1f} s, 20 scans {two:.1f} s; on one core {one:.1f} s", end="")
-    print(f", {one / two:.2f}x")
-
-
 def others():
     small = DATA / "labelled" / "verse005"
     for name, words in {
         "--help": ["--help"],
         "demo": ["demo", "-o", OUT],
         "five lumbar vertebrae": ["fit", small / "ct.nii.gz", "-o", OUT],
-        "DICOM series": ["fit", DATA / "dicom", "-o", OUT],
-        "segmentation": ["fit", CHEST.with_name("labels.nii.gz"), "-o", OUT],
+        "a real DICOM series": ["fit", DATA / "dicom", "-o", OUT],
+        "a real chest": ["fit", LIDC / "ct.nii.gz", "-o", OUT],
     }.items():
         print("{}: {:.2f} s, {:.2f} GB".format(name, *command(*words)))
 
 
 def slicer():
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    line = [sys.executable, Path(__file__).with_name("slicer_times.py"), CHEST]
+    line = [sys.executable, Path(__file__).with_name("slicer_times.py"), LIDC / "ct.nii.gz"]
     subprocess.run(line, env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)}, check=True)
 
 
 if __name__ == "__main__":
     SCRATCH.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (ct, clouds, scaling, batch, others, slicer)}
-    for name in sys.argv[1:] or parts:
+    parts = {part.__name__: part for part in (ct, clouds, batch, scaling, others, slicer)}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--scans", type=int, default=100)
+    OPTIONS = parser.parse_args()
+    for name in OPTIONS.parts:
         parts[name]()
         sys.stdout.flush()
