@@ -5,6 +5,7 @@ therefore turns them off and runs a vertebra a thread. In a user's process nothi
 """
 
 import atexit
+import ctypes
 import gc
 import os
 import subprocess
@@ -12,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,7 +25,8 @@ MOST_THREADS = 4  # beyond this the GIL is the limit
 
 # How long a thread that comes back from a library waits for the GIL. Python's own is 5 ms.
 SWITCH_S = 0.0003
-REUSED_BYTES = 31 * 2**20
+# M_MMAP_MAX, M_ARENA_MAX and M_TRIM_THRESHOLD: one heap for all, which keeps this much spare.
+MALLOC_OPTIONS = ((-4, 0), (-8, 1), (-1, 400 * 2**20))
 
 _threads = 1
 _pooled = threading.local()
@@ -47,9 +50,15 @@ def take_cores() -> None:
         os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
         sys.setswitchinterval(SWITCH_S)
         atexit.register(gc.freeze)  # spares a last search through every library
-        # Once it has freed so large a block, glibc keeps smaller ones for reuse. Until then each
-        # large temporary array gets fresh pages from the system, which takes longer than its sums.
-        bytes(REUSED_BYTES)
+        _reuse_memory()
+
+
+def _reuse_memory() -> None:
+    """glibc hands large arrays back to the system, and fresh pages take longer than their sums."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # another C library
+            for option, value in MALLOC_OPTIONS:
+                ctypes.CDLL(None).mallopt(option, value)
 
 
 def threads() -> int:

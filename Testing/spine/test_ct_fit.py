@@ -103,6 +103,16 @@ def test_contradictory_hints_are_refused(session, column):
             session.fit(constraints)
 
 
+def test_added_and_pinned_vertebrae_are_not_fitted_again(session, column):
+    gone, pin = centre(column, "T11"), tuple(column["L2"].mesh.vertices[0] + 1)
+    edits = asp.Constraints(removed=(gone,), added=(gone,), surface_points=(pin,))
+    first = session.fit(edits)
+    confirmed = session.fit(replace(edits, anchors=((first.levels[1], gone),)))
+    assert all(a.surface is b.surface for a, b in zip(first, confirmed, strict=True))
+    without_neighbour = session.fit(replace(edits, removed=(gone, centre(column, "T10"))))
+    assert at(without_neighbour, column, "T11").state.pose is at(first, column, "T11").state.pose
+
+
 def test_a_vertebra_is_removed_and_a_surface_is_pinned(session, column):
     before = session.fit()
     last = before.vertebrae[-1]

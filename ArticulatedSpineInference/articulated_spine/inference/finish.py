@@ -136,18 +136,31 @@ def pinned(
     parts: Sequence[FittedPart],
     pins: Sequence[tuple[int, Point]],
     evidence_for: Callable[[FittedPart, Sequence[FittedPart]], Evidence],
+    done: dict[object, list[FittedPart]] | None = None,
 ) -> list[FittedPart]:
-    """The parts, each refined anew to pass through the points that are given with its place."""
-    parts = list(parts)
+    """The parts, each refined anew to pass through the points that are given with its place.
+
+    Pass the same `done` each time, and a part's points cost time only once.
+    """
+    parts, done = list(parts), {} if done is None else done
     for place in sorted({place for place, _ in pins}):
         part, window = parts[place], slice(max(place - 1, 0), place + 2)
-        evidence = evidence_for(part, [other for other in parts[window] if other is not part])
         points = [point for owner, point in pins if owner == place]
-        (state,), _ = refine(model, [part.state], Pinned(evidence, points), PINNED_ROUNDS)
-        states = [state if other is part else other.state for other in parts[window]]
-        parts[window] = redrawn(model, parts[window], states)
+        if (
+            key := (surfaces_of(parts[window]), part.level, np.array(points).tobytes())
+        ) not in done:
+            evidence = evidence_for(part, [other for other in parts[window] if other is not part])
+            (state,), _ = refine(model, [part.state], Pinned(evidence, points), PINNED_ROUNDS)
+            states = [state if other is part else other.state for other in parts[window]]
+            done[key] = redrawn(model, parts[window], states)
+        parts[window] = done[key]
         parts[place] = replace(parts[place], bone=None)  # its label is to follow the user too
     return parts
+
+
+def surfaces_of(parts: Sequence[FittedPart]) -> object:
+    """A key that is equal for the very same surfaces, under the same names."""
+    return tuple((part.level, part.surface) for part in parts)
 
 
 def crossings(parts: Sequence[FittedPart]) -> tuple[Finding, ...]:

@@ -84,7 +84,8 @@ def _core(part: FittedPart) -> Array:
 
 def _has_tissue(voxels: Array, has_air: bool) -> bool:
     edges = np.arange(-500.0, 700.0, 4.0)
-    counts = ndimage.gaussian_filter1d(np.histogram(voxels, edges - 2)[0].astype(float), 2)
+    counts = np.histogram(voxels, len(edges) - 1, (edges[0] - 2, edges[-1] - 2))[0]
+    counts = ndimage.gaussian_filter1d(counts.astype(float), 2)
     peak = int(counts.argmax())
     low = int(counts[: peak + 1].argmin())  # between the lungs and fat
     rise = counts[low:] - counts[low]

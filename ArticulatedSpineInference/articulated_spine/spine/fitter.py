@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ..geometry.arrays import Array
 from ..geometry.similarity import Similarity
-from ..inference.finish import pinned, redrawn
+from ..inference.finish import pinned, redrawn, surfaces_of
 from ..inference.settings import Constraints, Settings
 from ..inference.state import Fit, FittedPart
 from ..io.points.cloud import Cloud
@@ -58,6 +58,7 @@ class SpineFitter:
         self.model, self.detector, self.image = model, detector, image
         self._chains: dict[Detection, list[Candidate]] = {}  # finished, as without corrections
         self._runs: dict[object, list[FittedPart]] = {}
+        self._added: dict[tuple[Detection, bytes], Candidate] = {}  # finished, by the point given
 
     def fit(self, constraints: Constraints | None = None, progress: Progress = silent) -> Fit:
         model, constraints = self.model, constraints or Constraints()
@@ -74,7 +75,7 @@ class SpineFitter:
             (pointed_at(model, states, point, "A surface point"), point)
             for point in constraints.surface_points
         ]
-        parts = pinned(model, parts, pins, self.detector.evidence_for)
+        parts = pinned(model, parts, pins, self.detector.evidence_for, self._runs)
 
         sure = dict(zip(named.naming.levels, named.naming.confidence.tolist(), strict=True))
         parts = [replace(p, confidence=sure.get(p.level, min(sure.values()))) for p in parts]
@@ -141,14 +142,40 @@ class SpineFitter:
             above, below = parts[max(run.start - 1, 0) : run.start], parts[run.start :][:1]
             window = names[run.start - len(above) : run.stop + len(below)]
             own = {name: candidates[name] for name in window if name in candidates}
-            if (key := self._key(window, own)) not in self._runs:
-                self._runs[key] = self.detector.finish(window, own, progress)
-            fitted = self._runs[key]
+            fitted = self._fitted(detection, window, own, names[run], progress)
             if above or below:
-                fitted = [*above, *fitted[len(above) : len(fitted) - len(below)], *below]
-                fitted = redrawn(model, fitted, [part.state for part in fitted])
+                fitted = [*above, *fitted, *below]
+                if (key := surfaces_of(fitted)) not in self._runs:
+                    self._runs[key] = redrawn(model, fitted, [part.state for part in fitted])
+                fitted = self._runs[key]
             parts[run.start - len(above) : run.start + len(below)] = fitted
         return parts[int(atlas and parts[0].seen.mean() < LEAST_SEEN) :]
+
+    def _fitted(
+        self,
+        detection: Detection,
+        window: Sequence[str],
+        own: Mapping[str, Candidate],
+        wanted: Sequence[str],
+        progress: Progress,
+    ) -> list[FittedPart]:
+        """The wanted parts of a window. One that the user added is not fitted again for a change
+        of its neighbours."""
+        added = {
+            name: (detection, own[name].state.pose.translation.tobytes())
+            for name in wanted
+            if name in own and not own[name].source
+        }
+        kept = [self._kept(self._added.get(at), name, detection.firm) for name, at in added.items()]
+        if len(parts := [part for part in kept if part]) == len(wanted):
+            return parts
+        if (key := self._key(window, own)) not in self._runs:
+            self._runs[key] = self.detector.finish(window, own, progress)
+        parts = [part for part in self._runs[key] if part.level in wanted]
+        self._added |= {
+            added[p.level]: Candidate(p.state, part=p) for p in parts if p.level in added
+        }
+        return parts
 
     def _kept(self, candidate: Candidate | None, name: str, firm: bool) -> FittedPart | None:
         """A surface that the data fixes does not depend on its name, within one template."""
