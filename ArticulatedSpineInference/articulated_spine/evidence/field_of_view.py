@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import ConvexHull, cKDTree
+from scipy.spatial import ConvexHull
 
 from ..geometry.arrays import Array, unit
-from ..geometry.points import principal_axes, spacing_of
+from ..geometry.points import principal_axes, quick_tree, spacing_of
 from ..io.volumes.segmentation import Segmentation
 from ..io.volumes.volume import AIR_HU, Volume
+from ..parallel import threads
 
 # Bone tapers off. Labels that reach this area within two slices, and then grow by less than this
 # share a slice, were cut: resampling leaves empty slices beyond a scan's end, as does a crop.
@@ -152,15 +153,21 @@ def _flat_depth(areas: Array, taper: float) -> float:
 
 def _flat_face(points: Array, axes: Array, field: FieldOfView) -> Slab | None:
     """A plane on which much of the surface lies, with none beyond it and only walls below it."""
-    spacing, some = spacing_of(points), np.random.default_rng(0).permutation(points)[:FACE_POINTS]
+    order = np.random.default_rng(0).permutation(len(points))
+    spacing, some = spacing_of(points), points[order[:FACE_POINTS]]
     area = spacing**2 * len(points)
-    gaps = cKDTree(some, balanced_tree=False).query(some, [5], eps=0.5)[0][:, 0]
+    gaps = quick_tree(some).query(some, [5], eps=0.5, workers=threads())[0][:, 0]
     hull = ConvexHull(some[gaps < 2 * np.median(gaps)], qhull_options="QJ")  # less outliers
     planes = hull.equations.astype(np.float32)
     layers = np.maximum(np.linalg.norm(planes[:, :3] @ axes, axis=1), LEAST_LAYER_MM)
-    under = -(some[:HULL_POINTS].astype(np.float32) @ planes[:, :3].T + planes[:, 3]) / layers
-    promise = 2 * (under < 1.3).sum(0) - (under < 2.6).sum(0)
-    for n in np.argsort(-promise)[:FACE_TRIES]:
+    probes = np.pad(some[:HULL_POINTS].astype(np.float32).T, [(0, 1), (0, 0)], constant_values=1)
+    promise = []
+    for scaled in np.array_split(
+        (-planes / layers[:, None]).astype(np.float32), len(planes) // 32 + 1
+    ):
+        under = scaled @ probes  # a few planes at a time, which stay in the cache
+        promise += [2 * np.count_nonzero(row < 1.3) - np.count_nonzero(row < 2.6) for row in under]
+    for n in np.argsort(-np.array(promise))[:FACE_TRIES]:
         normal, layer = hull.equations[n, :3], layers[n]
         centre = hull.points[hull.simplices[n]].mean(0) - normal * layer / 2
         for reach in (0.8, 0.6, 0.5):

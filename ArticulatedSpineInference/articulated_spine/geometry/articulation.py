@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from .arrays import Array, dot
+from .arrays import Array, dot, unit
 from .similarity import Similarity
 
 ROOT = -1  # the parent of a part that has none
@@ -25,11 +25,21 @@ def exp(vectors: Array) -> Array:
 
 
 def log(rotations: Array) -> Array:
-    """Rotation vectors (..., 3) from rotations (..., 3, 3)."""
-    flat = rotations.reshape(-1, 3, 3)
-    if not len(flat):
-        return np.zeros(rotations.shape[:-1])
-    return Rotation.from_matrix(flat).as_rotvec().reshape(rotations.shape[:-1])
+    """Rotation vectors (..., 3) from rotations (..., 3, 3). SciPy's checks take far longer."""
+    (a, b, c), (d, e, f), (g, h, i) = rotations.reshape(-1, 3, 3).astype(float).transpose(1, 2, 0)
+    # Each row is a multiple of the quaternion, and that with the largest diagonal is the surest.
+    rows = np.array(
+        [
+            [1 + a + e + i, h - f, c - g, d - b],
+            [h - f, 1 + a - e - i, b + d, c + g],
+            [c - g, b + d, 1 - a + e - i, f + h],
+            [d - b, c + g, f + h, 1 - a - e + i],
+        ]
+    )
+    quaternions = rows[rows.diagonal().argmax(1), :, np.arange(len(a))]
+    cosines, axes = quaternions[:, 0], quaternions[:, 1:]
+    angles = 2 * np.arctan2(np.sqrt(dot(axes, axes)), np.abs(cosines))
+    return (unit(axes) * np.copysign(angles, cosines)[:, None]).reshape(rotations.shape[:-1])
 
 
 def skew(vectors: Array) -> Array:

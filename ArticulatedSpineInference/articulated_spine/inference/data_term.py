@@ -51,8 +51,9 @@ class DataTerm:
         self.normal_weights = matches.normal_weights[used]
         self.tangent_weights = matches.tangent_weights[used]
         self.points = (vertices - pose.translation) @ pose.rotation
-        self.modes, self.scale = modes.take(self.sites, axis=0), pose.scale
-        self.normal_rows = normal_jacobian(self.points, self.normals, self.modes, self.scale)
+        self.modes, self.scale = modes, pose.scale
+        own = modes.take(self.sites, axis=0)
+        self.normal_rows = normal_jacobian(self.points, self.normals, own, self.scale)
 
     @property
     def whole(self) -> Quadratic:
@@ -66,7 +67,8 @@ class DataTerm:
         gradient, hessian = weighted @ self.gaps.astype(np.float32), weighted @ self.normal_rows
         if len(held := np.flatnonzero(self.tangent_weights)):
             roots = np.sqrt(trust * self.tangent_weights)[held, None].astype(np.float32)
-            jacobian = vertex_jacobian(self.points[held], self.modes[held], self.scale)
+            modes = self.modes.take(self.sites[held], axis=0)
+            jacobian = vertex_jacobian(self.points[held], modes, self.scale)
             jacobian *= roots[..., None]
             rows = jacobian.reshape(-1, len(gradient))
             gradient += (self.residuals[held] * roots).astype(np.float32).ravel() @ rows

@@ -58,7 +58,7 @@ def fit_parts(
 
     for done, fineness in enumerate(schedule):
         progress("Placing" if fineness < 0.5 else "Shaping", done / len(schedule))
-        surfaces = [model.surface(state) for state in states]
+        surfaces = thread_map(model.surface, states)
         matched, matches = list(states), evidence.match(surfaces, fineness)
         terms = thread_map(lambda part: DataTerm(*part), zip(surfaces, modes, matches, strict=True))
         data = thread_map(lambda term: term.whole, terms)

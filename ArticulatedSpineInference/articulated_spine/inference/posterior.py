@@ -64,7 +64,7 @@ class Posterior:
 
     def _scores(self, state: PartState, data: Quadratic) -> dict[str, float]:
         count, now = len(data.gradient) - WIDTH, self.model.coefficients(state)
-        pose = np.diag([1.0] * 3 + [1e-2] * 3 + [SIZE_SD**-2])
+        posed = data.hessian + np.diag([1.0] * 3 + [1e-2] * 3 + [SIZE_SD**-2] + [0.0] * count)
         scores = {}
         for name in self.model.namesakes(state.name):
             own = self.model.shape_gaussian(name)
@@ -72,9 +72,10 @@ class Posterior:
             whitener = own.whitener[:count, :count]
             step = np.concatenate([np.zeros(6), [1 - state.pose.scale], (own.mean - now)[:count]])
             pull = data.gradient + data.hessian @ step
-            precision = data.hessian + linalg.block_diag(pose, whitener.T @ whitener)
+            precision = posed.copy()
+            precision[WIDTH:, WIDTH:] += whitener.T @ whitener
             factor = np.linalg.cholesky(precision)
-            gain = linalg.solve_triangular(factor, pull, lower=True, check_finite=False)
+            gain = linalg.blas.dtrsv(factor.T, pull, trans=1)
             volumes = np.log(np.diag(whitener)).sum() - np.log(np.diag(factor)).sum()
             scores[name] = float((gain @ gain - (data.gradient + pull) @ step) / 2 + volumes)
         return scores

@@ -180,6 +180,6 @@ def refine(
 
     for done in range(rounds):
         progress("Refining the surfaces", done / rounds)
-        matches = evidence.match([model.surface(state) for state in refined], 1.0)
+        matches = evidence.match(thread_map(model.surface, refined), 1.0)
         thread_map(follow, range(len(groups)))
     return refined, matches
