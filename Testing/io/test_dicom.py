@@ -12,8 +12,10 @@ from scipy.spatial.transform import Rotation
 
 import dicom_writing as dicom
 import file_forms as forms
+from articulated_spine import parallel
 from articulated_spine.errors import InputError
 from articulated_spine.io.source import read_source, require_hounsfield
+from articulated_spine.io.volumes.dicom import header
 from articulated_spine.io.volumes.dicom.header import read_header
 from articulated_spine.io.volumes.dicom.pixels import PixelReader
 from articulated_spine.io.volumes.dicom.series import best_of_each_study, list_series
@@ -35,6 +37,19 @@ def test_the_real_series_as_itk_reads_it(real_data):
         assert np.array_equal(volume.voxels, sitk.GetArrayViewFromImage(image))
         assert np.allclose(volume.lps_from_ijk, grid_of(image))
         assert volume.voxels.dtype == np.int16 and not volume.notes
+
+
+def test_headers_are_the_same_from_other_processes(real_data, monkeypatch):
+    def listed():
+        return [vars(one) for one in header.headers_at(real_data / "dicom")]
+
+    alone = listed()
+    monkeypatch.setattr(parallel, "_threads", 2)
+    monkeypatch.setattr(header, "FILES_A_PROCESS", 10)
+    assert listed() == alone
+    header.list_ahead(real_data / "dicom")
+    monkeypatch.delattr(header, "read_headers")  # so this process can read none
+    assert listed() == alone and len(alone) > 20
 
 
 def test_pydicoms_own_samples_in_every_transfer_syntax():

@@ -1,10 +1,9 @@
-"""The process that `header.list_ahead` starts: it reads a folder's headers, and hands them back."""
+"""The process that `header.py` starts: it reads the headers of a list of files."""
 
 import pickle
 import sys
-from pathlib import Path
 
-from .header import headers_at
+from .header import read_headers
 
 if __name__ == "__main__":
-    pickle.dump(headers_at(Path(sys.argv[1])), sys.stdout.buffer)
+    pickle.dump(read_headers(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)

@@ -4,7 +4,7 @@ import os
 import pickle
 import subprocess
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -50,6 +50,7 @@ SEGMENTATIONS = ("SEG", "RTSTRUCT")
 PLAIN_SYNTAXES = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1")
 DEFLATED = "1.2.840.10008.1.2.1.99"
 PIXEL_DATA, UNDEFINED_LENGTH = 0x7FE00010, 0xFFFFFFFF
+FILES_A_PROCESS = 1000  # at least, to be worth its start
 
 Attributes = dict[str, Any]
 
@@ -86,29 +87,43 @@ def read_headers(files: Iterable[Path]) -> list[Header]:
     return [header for file in files if os.path.isfile(file) and (header := read_header(file))]
 
 
-_ahead: dict[Path, subprocess.Popen[bytes]] = {}
+_ahead: dict[Path, Callable[[], list[Header]]] = {}
 
 
 def list_ahead(path: Path) -> None:
-    """Read a folder's headers for the next `headers_at` of it, while the libraries load.
-
-    It takes a process, since pydicom would hold the GIL.
-    """
+    """Read a folder's headers for the next `headers_at` of it, while the libraries load."""
     if threads() > 1 and os.path.isdir(path):
-        with suppress(OSError):
-            _ahead[path] = start_python(
-                [str(__package__), str(path)], {}, stderr=subprocess.DEVNULL
-            )
+        _ahead[path] = _in_child(_files_at(path))
 
 
 def headers_at(path: Path) -> list[Header]:
     """Of a file, or of all files in and below a folder."""
-    if child := _ahead.pop(path, None):
+    if path in _ahead:
+        return _ahead.pop(path)()
+    files = _files_at(path)
+    share = max(-(-len(files) // threads()), FILES_A_PROCESS)
+    others = [_in_child(files[n : n + share]) for n in range(share, len(files), share)]
+    return read_headers(files[:share]) + [header for wait in others for header in wait()]
+
+
+def _files_at(path: Path) -> list[Path]:
+    return [folder / name for folder, _, names in walk(path) for name in names] or [path]
+
+
+def _in_child(files: list[Path]) -> Callable[[], list[Header]]:
+    """Start reading in another process, since pydicom holds the GIL. Call the result to wait."""
+    child = start_python([str(__package__)], {}, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    assert child.stdin
+    with suppress(OSError):  # it has ended already
+        child.stdin.write(pickle.dumps(files))
+        child.stdin.flush()
+
+    def wait() -> list[Header]:
         answer = child.communicate()[0]
-        if not child.returncode:  # or else the same failure is met, and explained, below
-            return pickle.loads(answer)
-    files = [folder / name for folder, _, names in walk(path) for name in names]
-    return read_headers(files or [path])
+        # What stopped the child is met again here, where it can be explained.
+        return read_headers(files) if child.returncode else pickle.loads(answer)
+
+    return wait
 
 
 def disc_of(path: Path) -> Path:
