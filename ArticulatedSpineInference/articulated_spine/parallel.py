@@ -25,6 +25,7 @@ MOST_THREADS = 4  # beyond this the GIL is the limit
 
 # How long a thread that comes back from a library waits for the GIL. Python's own is 5 ms.
 SWITCH_S = 0.0003
+GC_OBJECTS = 10_000  # made between two searches for cycles; imports make many, and we few
 # M_MMAP_MAX, M_ARENA_MAX and M_TRIM_THRESHOLD: one heap for all, which keeps this much spare.
 MALLOC_OPTIONS = ((-4, 0), (-8, 1), (-1, 400 * 2**20))
 
@@ -49,6 +50,7 @@ def take_cores() -> None:
         # In a virtual machine, a fresh huge page can take four times as long as its small ones.
         os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
         sys.setswitchinterval(SWITCH_S)
+        gc.set_threshold(GC_OBJECTS)
         atexit.register(gc.freeze)  # spares a last search through every library
         _reuse_memory()
 

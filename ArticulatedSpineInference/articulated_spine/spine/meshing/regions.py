@@ -3,11 +3,12 @@
 from functools import lru_cache
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
 from ...geometry.arrays import Array
-from ...geometry.mesh import Mesh, adjacency
+from ...geometry.mesh import Mesh
 from ...model.template import Template
 from ..levels import SACRUM
 
@@ -58,10 +59,10 @@ def _regions(template: Template, level: str) -> Array:
 
 def _pieces(mesh: Mesh, values: Array) -> Array:
     """(V,): a number for each connected piece of vertices with one value."""
-    edges = adjacency(mesh.faces).tocoo()
-    edges.data = values[edges.row] == values[edges.col]
-    edges.eliminate_zeros()
-    return connected_components(edges, directed=False)[1]
+    edges = np.array([mesh.faces.ravel(), np.roll(mesh.faces, 1, axis=1).ravel()])
+    starts, ends = edges[:, values[edges[0]] == values[edges[1]]]
+    graph = sparse.coo_array((np.ones(len(starts)), (starts, ends)), (len(values),) * 2)
+    return connected_components(graph, directed=False)[1]
 
 
 def _bounds(level: str, x: Array, y: Array, z: Array) -> dict[str, Array]:
