@@ -1,7 +1,6 @@
 """What a segmentation tells beyond the points on its surface: which side of it a vertex is on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -133,15 +132,16 @@ class MaskEvidence(PointEvidence):
         """Where a label fills a foramen or takes in the canal, the wall inside it is not seen."""
         return self.borders.touched(mesh)
 
+    @property
+    def _few_suffice(self) -> bool:
+        return self.free or super()._few_suffice
+
     def _settled(self, found: Matches, surface: Surface) -> Matches:
-        points = surface.mesh.vertices[found.sites]
-        weights = found.normal_weights
         if not self.free or surface.name in (*self.absent, *self.cuts):
             return found
-        sinking = self.sinking(surface.template)
-        offsets, precisions = self.borders.nearest(surface.mesh, found.sites, sinking)
-        on_border = points + offsets[:, None] * found.normals
-        targets = np.where(precisions[:, None] > 0, on_border, found.targets)
-        return replace(
-            found, targets=targets, normal_weights=np.where(precisions > 0, precisions, weights)
-        )
+        mesh, sites = surface.mesh, np.arange(len(surface.mesh.vertices))
+        offsets, weights = self.borders.nearest(mesh, sites, self.sinking(surface.template))
+        targets, far = mesh.vertices + offsets[:, None] * mesh.normals, weights[found.sites] == 0
+        targets[found.sites[far]] = found.targets[far]
+        weights[found.sites[far]] = found.normal_weights[far]
+        return Matches(sites, targets, mesh.normals, weights, 0 * weights, found.cost)

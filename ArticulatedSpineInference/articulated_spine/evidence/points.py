@@ -21,6 +21,7 @@ from .protocol import Matches, Surface
 
 # From fineness 0 to fineness 1, for each part.
 SITES, POINTS = (500, 8000), (250, 3000)
+AMPLE_FINENESS = 0.55  # crisp points and sites beyond this tell a shape model nothing more
 SHARERS = (3, 32)  # sites a point: enough to reach 2.5 deviations over both faces of a plate
 # How far off a surface is taken to be at fineness 0, whatever the points say.
 COARSE_MM = 1.8
@@ -106,14 +107,17 @@ class PointEvidence:
     def _match(self, surfaces: Sequence[Surface], fineness: float) -> list[Matches]:
         least = COARSE_MM * (1 - fineness) + UNRESOLVED_SHARE * self.spacing
         blur = max(self.noise.blur, least)
-        counts = [self._site_count(surface, fineness, blur) for surface in surfaces]
+        detail = min(fineness, AMPLE_FINENESS) if self._few_suffice else fineness
+        areas = np.array([surface.mesh.vertex_areas.sum() for surface in surfaces])
+        # Sites much closer together than the noise add only work.
+        counts = np.clip(areas / (1.3 * blur) ** 2, SITES[0], np.interp(detail**2, (0, 1), SITES))
+        counts = np.minimum(counts, [len(s.mesh.vertices) for s in surfaces]).astype(int)
         sites = np.vstack([s.mesh.vertices[:n] for s, n in zip(surfaces, counts, strict=True)])
         normals = np.vstack([s.mesh.normals[:n] for s, n in zip(surfaces, counts, strict=True)])
         parts = np.repeat(np.arange(len(surfaces)), counts)
-        areas = np.array([surface.mesh.vertex_areas.sum() for surface in surfaces])
         site_gap = float(np.sqrt(areas.sum() / len(sites)))
 
-        wanted = int(len(surfaces) * np.interp(fineness**3, (0, 1), POINTS))
+        wanted = int(len(surfaces) * np.interp(detail**3, (0, 1), POINTS))
         points = self.points[: int(wanted / max(sum(self.claimed.values()) or 1, 0.25))]
         sharers = int(np.clip(SHARERS[0] + 45 * (self.noise.blur / site_gap) ** 2, *SHARERS))
         gaps, nearest = self._nearest(surfaces, sites, normals, parts, len(points), sharers)
@@ -168,12 +172,9 @@ class PointEvidence:
             return thread_map(trimmed, range(len(surfaces)))
         return matches
 
-    @staticmethod
-    def _site_count(surface: Surface, fineness: float, blur: float) -> int:
-        """Sites much closer together than the noise add only work."""
-        enough = surface.mesh.vertex_areas.sum() / (1.3 * blur) ** 2
-        count = min(np.interp(fineness**2, (0, 1), SITES), max(enough, SITES[0]))
-        return min(int(count), len(surface.mesh.vertices))
+    @property
+    def _few_suffice(self) -> bool:
+        return self.detailed and not (self.free or self.one_sided)
 
     def _trust(self, used: int) -> float:
         """What one point is worth, as a share of an independent one."""

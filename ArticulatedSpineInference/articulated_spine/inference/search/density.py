@@ -5,13 +5,14 @@ from scipy import ndimage
 
 from ...geometry.arrays import Array
 from ...geometry.plane_field import PlaneFields, Poses, normal_equations
+from ...parallel import thread_map
 from .seeds import View
 from .skeleton import SEARCH_SITES, Skeleton
 
 # The blur in grains, the cells along each axis, and the least reach of a table in radii. The fine
 # blur is a mean shape's own error. The coarse one is that of noisy points, and compares seeds, so
 # it must reach as far about a small part as about a large one.
-FINE, COARSE = (0.75, 38, 0.0), (1.45, 28, 1.3)
+FINE, COARSE = (0.75, 33, 0.0), (1.45, 28, 1.3)
 MARGIN_BLURS = 3.0
 OUTLIERS = 0.02  # as much surface as would give their density, in area per volume, times a grain
 OVERSHOOT = 1.4  # a blurred shape is softer than its planes, so steps toward them fall short
@@ -64,9 +65,8 @@ class Densities(PlaneFields):
         axes = (corner[:, None] + width[:, None] * (np.arange(self.cells) + 0.5)).astype(np.float32)
         offsets = sum(n * at for n, at in zip(normals, np.ix_(*axes), strict=True)) - heights
         planes = self.planes[shape * total.size : (shape + 1) * total.size].reshape(*grid, 6)
-        planes[:] = np.stack(
-            [*normals, offsets, logs + (heights / blur) ** 2 / 2, mine / total], -1
-        )
+        peaks = logs + (heights / blur) ** 2 / 2
+        np.stack([*normals, offsets, peaks, mine / total], -1, out=planes)
         for axis in range(3):
             np.moveaxis(planes, axis, 0)[[0, -1]] = (0, 0, 0, 0, np.log(_TINY), 0)
         self.corners[shape], self.widths[shape] = corner, width
@@ -95,6 +95,7 @@ class Densities(PlaneFields):
         `stiffness` (H, 7) draws them back by as much as they have `gone`. The points of a part's
         neighbours count `neighbours` times as much as its own.
         """
+        thread_map(self._build, np.unique(poses.shapes[self.widths[poses.shapes, 0] == 0]))
         total, blurs = np.zeros((len(poses), 7)) + gone, self.blurs[poses.shapes, None]
         for _ in range(steps):
             own, planes, heights = self.look_up(poses, points)

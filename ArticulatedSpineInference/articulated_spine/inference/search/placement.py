@@ -27,6 +27,7 @@ PLACES, LEAST_PLACES, CROWD = 12, 3, 0.35
 SEED_ROUNDS = ((40, 3, 200), (100, 4, 50), (250, 3, 50))  # points used, steps, and poses kept
 DECISIVE = 40.0  # log-likelihood by which a view must trail to be given up
 ROUNDS, PROPOSERS, SETTLED = 12, 16, 0.003  # the last as a share of the score
+CRISP_ENOUGH = (8, 0.01)  # the last two, where each part's own points place it
 TRIES, SWINGS = 5, 100  # starts across a tight link, and across a loose one
 WIDER = 1.4  # their spread, in the link's SDs
 # A plate set half a gap off would lock onto its neighbour, so they differ in stride, in half links.
@@ -229,6 +230,7 @@ class _Search:
 
     def run(self) -> list[Placement]:
         skeleton, pool, scores = self.skeleton, self.sown(), [-np.inf, -np.inf]
+        others, settled = CRISP_ENOUGH if self.sample.crisp else (PROPOSERS, SETTLED)
         order, spent = np.arange(len(skeleton.names)), np.zeros((1, 10)) - 1e3
         chain = np.array_equal(skeleton.parents, order - 1)
         for remaining in reversed(range(ROUNDS)):
@@ -244,8 +246,8 @@ class _Search:
             fresh = np.where(best, gaps > ALIKE, gaps > APART)
             fresh &= best | self.unrepeated(pool.poses[rows], APART)
             scores.append(found.scores.max())
-            stalled = scores[-1] - scores[-2 if self.sample.crisp else -3] < SETTLED * scores[-1]
-            fresh &= best | (np.cumsum(fresh & ~best) <= PROPOSERS)
+            stalled = scores[-1] - scores[-2 if self.sample.crisp else -3] < settled * scores[-1]
+            fresh &= best | (np.cumsum(fresh & ~best) <= others)
             if stalled or not fresh.any() or not remaining:
                 break
             proposers, spent = rows[fresh], np.vstack([spent, marks[fresh]])

@@ -176,6 +176,8 @@ class PointFitter:
         evidence.absent = set(names) - {state.name for state in known} - labelled
         evidence.cuts = self.cuts
         evidence = _around(evidence, among) if among else evidence
+        if evidence.detailed and not self.smooth:
+            schedule = [fineness for fineness in schedule if fineness != SCHEDULE[-2]]
         states = self.model.condition(known, names)
         posterior = fit_parts(
             self.model, states, evidence, self.settings, self._paced(schedule), progress

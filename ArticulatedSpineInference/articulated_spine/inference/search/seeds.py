@@ -16,7 +16,7 @@ from ...geometry.points import is_crisp, one_per_cell, principal_axes
 from .skeleton import LOOSE_TURN, Skeleton
 
 # What the thinned cloud keeps within one part's radius. A noisy point says less.
-BALL_POINTS, NOISY_BALL_POINTS = 200, 500
+BALL_POINTS, NOISY_BALL_POINTS = 150, 500
 ROLLS = 10
 # A cloud that is this many times longer than wide runs along its longest axis.
 ELONGATED = 1.45

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
 
 from ...evidence.noise import REACH_MM
 from ...evidence.points import PointEvidence
@@ -175,22 +176,22 @@ def _closed_canals(
     """Filling each slice's holes, as converters of contours do, puts a lid across the canal."""
     if evidence.noise.deviation > CANAL_NOISE_MM or evidence.spacing > 1.5 * TUBE_MM:
         return []
-    hidden, tree = {}, cKDTree(evidence.points)
+    hidden, tree = {}, cKDTree(evidence.points, balanced_tree=False, compact_nodes=False)
     for part in parts:
         mean, shape = model.mean_shape(part.level), model.shape(replace(part.state, residual=None))
         pose, marks = part.state.pose, model.template_of(part.level).locate(shape)
         size = np.sqrt(shape.var(0).sum() / mean.var(0).sum())
         pedicles = np.mean([point for name, point in marks.items() if "pedicle" in name], axis=0)
         tubes = pedicles[:2] + size * np.mgrid[-3:4:1.5, -2:12:1.5].reshape(2, -1).T
-        middle = np.append(tubes[cKDTree(shape[:SITES, :2]).query(tubes)[0].argmax()], pedicles[2])
+        middle = np.append(tubes[cKDTree(shape[:SITES, :2], 64, False).query(tubes)[0].argmax()], pedicles[2])
         near = evidence.points[tree.query_ball_point(pose(middle), 30.0 * pose.scale)]
         if len(near) < FEW_POINTS or part.seen.mean() < LEAST_SEEN:
             continue
-        across = np.abs(local_planes(near, near)[1] @ pose.rotation[:, 2]) > LID_COSINE
-        near = pose.inverse()(near[across])
-        near = near[np.abs(near[:, 2] - middle[2]) < 0.7 * np.ptp(shape[mean[:, 1] < 0, 2])]
+        near, height = pose.inverse()(near), np.ptp(shape[mean[:, 1] < 0, 2])
         tubes = tubes[np.linalg.norm(tubes - middle[:2], axis=1) < 4.0]
-        met = (np.linalg.norm(near[:, None, :2] - tubes, axis=2) < TUBE_MM * size).sum(0)
+        met = cdist(near[:, :2], tubes) < TUBE_MM * size
+        rows = met.any(1) & (np.abs(near[:, 2] - middle[2]) < 0.7 * height)
+        met = met[rows][np.abs(local_planes(near, near[rows])[1][:, 2]) > LID_COSINE].sum(0)
         closed = (
             np.percentile(met, 25)
             * evidence.spacing**2
