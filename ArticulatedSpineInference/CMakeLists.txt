@@ -272,6 +272,7 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/spine/simulate/phantom.py
   articulated_spine/spine/simulate/real_curves.py
   articulated_spine/spine/simulate/scoliosis.py
+  articulated_spine/spine/simulate/ultrasound.py
   articulated_spine/spine/simulate/warps.py
   articulated_spine/spine/spacing.py
   articulated_spine/spine/training/__init__.py

@@ -77,21 +77,6 @@ def sweep(meshes, rng, frames=100, noise_mm=0.5):
         yield echoes
 
 
-def probe_shell(meshes, rng, thickness_mm=2.0):
-    """A compounded ultrasound sweep from behind: a thick, patchy shell on the shallow surface that
-    faces the probe, with false echoes in the soft tissue over it.
-    """
-    points, normals = map(np.vstack, zip(*(m.sample(20_000, rng) for m in meshes), strict=True))
-    lit = seen_from_behind(points, meshes) & (rng.random(len(points)) < normals[:, 1])
-    points = points[lit & (points[:, 1] > np.percentile(points[:, 1], 60))]
-    shadows = cKDTree(rng.choice(points, 5 * len(meshes)))
-    points = points[shadows.query(points)[0] > 5.0]
-    points = points + rng.normal(0, [0.6, 1, 0.6], points.shape) * thickness_mm
-    echoes = rng.choice(points, 2 * len(meshes)) + np.array([0, 10, 0])
-    count = len(points) // 10
-    return np.vstack([points, rng.choice(echoes, count) + rng.normal(0, 2.5, (count, 3))])
-
-
 def surface_distance(one, other, count=500):
     """The mean symmetric distance between two surfaces, from points to triangles."""
     rng = np.random.default_rng(0)

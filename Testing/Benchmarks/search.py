@@ -16,6 +16,7 @@ from splits import DATA, RADIOGRAPHS, WORK
 
 import articulated_spine as asp
 from articulated_spine.geometry.raster import box_matrix
+from articulated_spine.inference.state import SURE_NAME
 from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.volumes.segmentation import read_segmentation
 from articulated_spine.spine.levels import ORDER, VERSE_NAMES, parse_levels
@@ -107,8 +108,18 @@ def score(row, truth, result, motion):
             yield LOST_MM, True
 
 
+def naming(truth, result, motion):
+    """For each fitted vertebra: whether its name reaches 0.9, and whether it is right."""
+    middles = {level: motion(mesh.vertices.mean(0)) for level, mesh in truth.items()}
+    for part in result:
+        middle = part.surface.vertices.mean(0)
+        nearest = min(middles, key=lambda level: np.linalg.norm(middles[level] - middle))
+        yield part.confidence >= SURE_NAME, part.level == nearest
+
+
 def run(row, columns, model, seed):
     errors, unflagged, alarms, lost, refused, seconds = [], 0, 0, 0, 0, 0.0
+    names = []
     for n, (name, truth) in enumerate(columns.items()):
         rng = np.random.default_rng([seed, n])
         points, motion = points_of(row, truth, rng), random_motion(rng)
@@ -120,15 +131,18 @@ def run(row, columns, model, seed):
         seconds += time.process_time() - started
         own, flagged = np.transpose(list(score(row, truth, result, motion)))
         errors.append(own.mean())
+        names += naming(truth, result, motion)
         lost += (own > OFF_MM).any()
         unflagged += int(((own > OFF_MM) & (flagged == 0)).sum())
         codes = {finding.code for part in result for finding in part.findings}
         alarms += "misplaced" in codes and (own <= OFF_MM).all()
         print(f"  {name}: {own.mean():.2f} mm, worst {own.max():.1f}", *sorted(codes), sep="; ")
+    sure, right = np.transpose(names)
     print(
         f"{row}: {np.mean(errors):.2f} mm over {len(errors)} columns; {lost} with a vertebra over "
         f"{OFF_MM:g} mm off, {refused} of them refused; {unflagged} such vertebrae not for review; "
-        f"{alarms} false alarms; {seconds / len(errors):.1f} s of CPU a column",
+        f"{alarms} false alarms; {sure.sum()} of {len(sure)} names reach {SURE_NAME}, "
+        f"{right[sure].sum()} of them rightly; {seconds / len(errors):.1f} s of CPU a column",
         flush=True,
     )
 

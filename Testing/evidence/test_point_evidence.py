@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from articulated_spine.evidence.noise import log_likelihood
+from articulated_spine.evidence.noise import log_densities
 from articulated_spine.evidence.points import PointEvidence
 from articulated_spine.geometry.arrays import dot
 from Benchmarks.cloud_cases import sample
@@ -56,5 +56,5 @@ def test_a_labelled_point_pulls_its_own_part_only(surfaces):
 def test_surface_that_made_no_points_is_charged_for(surfaces):
     meshes = [surface.mesh for surface in surfaces]
     points = meshes[0].sample(500, np.random.default_rng(0))[0]
-    loss = log_likelihood(points, meshes[:1], 0.6) - log_likelihood(points, meshes, 0.6)
+    loss = (log_densities(points, meshes[:1], 0.6) - log_densities(points, meshes, 0.6)).sum()
     assert loss / 500 == pytest.approx(np.log(2), abs=0.1)

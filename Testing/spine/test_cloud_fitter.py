@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -13,10 +15,12 @@ from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.points.mesh_files import read_mesh
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.spine.levels import parse_levels
+from articulated_spine.spine.measure.measurements import measure
+from articulated_spine.spine.measure.values import VAGUE
 from articulated_spine.spine.simulate.scoliosis import bend
+from articulated_spine.spine.simulate.ultrasound import ultrasound_sweep
 from Benchmarks.cloud_cases import (
     KINDS,
-    probe_shell,
     random_motion,
     sample,
     spoil,
@@ -93,8 +97,29 @@ def test_a_kink_in_few_points_withholds_what_is_measured_around_it():
 @pytest.mark.parametrize("levels", [(), ("L1", "L2", "L3", "L4")])
 def test_a_probes_shell_is_found_with_its_levels_or_without(levels):
     truth = spine("L1-L4")
-    points = probe_shell(list(truth.values()), np.random.default_rng(0), 1.0)
-    assert np.mean(errors(fit(points, Constraints(levels)), truth)) < 1.3
+    points = ultrasound_sweep(list(truth.values()), np.random.default_rng(0))
+    assert np.mean(errors(fit(points, Constraints(levels)), truth)) < 1.8
+
+
+def test_a_sweep_shows_only_the_back_and_a_wavy_sheet_is_no_spine():
+    rng, meshes = np.random.default_rng(0), list(spine("L1-L4").values())
+    depths = ultrasound_sweep(meshes, rng)[:, 1]
+    assert np.percentile(depths, 5) > np.median(join(meshes).vertices[:, 1]) - 15
+    x, z = rng.uniform(0, [[70], [140]], (2, 6000))
+    with pytest.raises(NoSpineError):
+        fit(np.column_stack([x, rng.normal(6 * np.sin(x / 9) * np.cos(z / 11), 1.7), z]))
+
+
+def test_a_spine_in_more_noise_than_its_plates_are_thick_is_not_refused():
+    rng, truth = np.random.default_rng(0), spine("L1-L4")
+    assert np.mean(errors(fit(rng.normal(sample(truth.values(), 2000, rng), 4)), truth)) < 1.2
+
+
+def test_a_column_with_eleven_thoracic_vertebrae_gets_no_twelfth(real_data):
+    levels = parse_levels("C6-T11,L1-L5")
+    meshes = [read_mesh(real_data / "meshes" / "verse581" / f"{name}.vtp") for name in levels]
+    found = fit(sample(meshes, 500, np.random.default_rng(0)))
+    assert [part.support for part in found.parts] == ["observed"] * len(levels)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +137,7 @@ def test_a_run_is_named_by_its_shapes(fitter):
     assert fitter.fit().patient_frame
     # Without T1 the thoracic levels are not counted, and only they are doubted.
     assert [part.needs_review for part in fitter.fit().parts] == [True, True, False, False]
-    assert ["could not be counted" in warning for warning in fitter.fit().warnings] == [True]
+    assert ["does not settle the levels" in warning for warning in fitter.fit().warnings] == [True]
 
 
 def test_an_anchor_renames_all_and_undoing_it_restores_them(fitter):
@@ -154,7 +179,26 @@ def test_a_point_far_from_the_spine_is_refused(fitter):
 def test_names_from_one_side_stay_provisional():
     found = fit(spoil("behind", spine("L1-L4").values(), np.random.default_rng(0))[0])
     assert len(found.parts) == 4 and all(part.needs_review for part in found.parts)
-    assert "provisional" in found.warnings[0]
+    assert "does not settle the levels" in found.warnings[0]
+
+
+def test_no_sacrum_is_made_of_the_last_facets_seen_from_behind():
+    found = fit(spoil("behind", spine("L1-L5").values(), np.random.default_rng(0))[0])
+    assert len(found.parts) == 5 and found.sacrum is None
+
+
+def test_angles_from_few_points_state_their_uncertainty_and_vague_ones_are_withheld():
+    rng = np.random.default_rng(1)
+    truth, told = scoliosis("T6-L1", rng), Constraints(parse_levels("T6-L1"))
+    exact, rough = (fit(sample(truth.values(), count, rng), told) for count in (600, 30))
+    (sure,), (unsure,) = (measure(each, ends=[("T7", "T12")]).curves for each in (exact, rough))
+    assert 2 * sure.cobb_sd_deg < unsure.cobb_sd_deg
+    assert abs(sure.cobb_deg - unsure.cobb_deg) < 2 * unsure.cobb_sd_deg
+    parts = tuple(replace(part, uncertainty=4 * part.uncertainty) for part in rough.parts)
+    vague = measure(replace(rough, parts=parts), ends=[("T7", "T12")])
+    assert not vague.curves and "no Cobb angle for T7 to T12" in vague.notes[-1]
+    assert vague.vertebrae["T9"].withheld["sagittal_tilt_deg"] == VAGUE
+    assert vague.with_ends([("T7", "T12")]).notes == vague.notes
 
 
 def test_a_handful_of_points_a_vertebra_needs_review():

@@ -16,7 +16,7 @@ LEARNING_PAIRS, LEARNING_STEPS = 20_000, 6
 # A part's own deviation leans on that of all parts as if on this many points.
 SHARED_POINTS = 30
 LEAST_SHARES = np.array([0.2, 0.05, 0.01])
-LIKELIHOOD_SITES, OUTLIER_SHARE = 700, 0.1
+LIKELIHOOD_SITES, MOST_NEAR_SITES, OUTLIER_SHARE = 700, 120, 0.1
 
 
 class Noise:
@@ -91,17 +91,18 @@ class Noise:
         return precision, 1 - 1 / total, -np.log(total * (self.shares[2] / LEAST_SHARES[2]))
 
 
-def log_likelihood(
+def log_densities(
     points: Array, meshes: Sequence[Mesh], deviation: float, seen: Array | None = None
-) -> float:
-    """Of points spread evenly over the meshes and then shaken, among a few outliers.
+) -> Array:
+    """(N,): of points spread evenly over the meshes and then shaken, among a few outliers.
 
     Unlike the distance to the nearest surface, this charges for surface that made no points.
-    `seen` marks those of each mesh's first LIKELIHOOD_SITES vertices that could have made any.
+    `seen` says how many each of a mesh's first LIKELIHOOD_SITES vertices would make, relatively.
     """
     sites = np.vstack([mesh.vertices[:LIKELIHOOD_SITES] for mesh in meshes])
     normals = np.vstack([mesh.normals[:LIKELIHOOD_SITES] for mesh in meshes])
-    nearest = cKDTree(sites).query(points, 6 if deviation < 1 else 24)[1]
+    # With too few sites in reach, noisy points would seem unlikely under any shape.
+    nearest = cKDTree(sites).query(points, min(6 + int(12 * deviation**2), MOST_NEAR_SITES))[1]
     offsets = points[:, None] - sites[nearest]
     heights = dot(offsets, normals[nearest]) ** 2
     # Each site stands for a disc of the surface.
@@ -111,4 +112,4 @@ def log_likelihood(
     near, wide = (np.exp(-heights / spread / 2) / np.sqrt(2 * np.pi * spread) for spread in spreads)
     shares = np.ones(len(sites)) if seen is None else seen
     density = (shares[nearest] * discs * (0.85 * near + 0.15 * wide)).sum(1) / shares.sum()
-    return float(np.log(density + OUTLIER_SHARE / np.ptp(points, axis=0).prod()).sum())
+    return np.log(density + OUTLIER_SHARE / np.ptp(points, axis=0).prod())

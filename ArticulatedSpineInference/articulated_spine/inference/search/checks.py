@@ -6,13 +6,12 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ...errors import InputError, NoSpineError
-from ...evidence.noise import LIKELIHOOD_SITES, OUTLIER_SHARE, log_likelihood
+from ...evidence.noise import LIKELIHOOD_SITES, OUTLIER_SHARE, log_densities
 from ...evidence.points import PointEvidence
 from ...geometry.arrays import Array, dot, unit
 from ...geometry.mesh import Mesh
 from ...geometry.points import CRISP_THICKNESS, local_planes, principal_axes
 from ...model.linkage import WIDTH
-from .seeds import UNSEEN
 
 LEAST_POINTS = 50
 # A cloud's length, in radii of one part, below and above which its unit cannot be the millimetre.
@@ -24,14 +23,15 @@ LEAST_PLATES = 0.05  # of the surface: what must face along the cloud's length
 LEAST_EXPLAINED = 0.08  # of the cloud
 # Where the points show a surface, this share of it must agree with the fit, to this angle.
 LEAST_AGREEMENT, ALONG_COSINE = 0.4, 0.87
-# Elsewhere a fit this close needs no excuse, and a looser one must be down to noise.
-CLOSE_GRAINS = 0.55
+# Elsewhere a fit this close to so many points a part needs no excuse. A looser one must be down to
+# noise, and a few points would fit anything closely.
+CLOSE_GRAINS, CLOSE_POINTS = 0.55, 100
 # It is if the model predicts the points as well as a blur of them does, less this for each point;
 # but past this much noise a solid block would pass, so nothing is forgiven.
-MODEL_ERROR_PENALTY, SHAPELESS_GRAINS = 0.15, 1.4
+MODEL_ERROR_PENALTY, SHAPELESS_GRAINS = 0.08, 1.4
+STRAY_PENALTY = 1.5  # the most that one point counts against the model: it may be on something else
 SIDED = 0.17  # the length of the mean normal past which a part may be half out of sight
-PATCHY_PENALTY = 0.45  # forgiven there instead: a probe's echoes are far from evenly spread
-TURNED_AWAY = -0.2  # the cosine to the view, past which surface is hidden
+HIDDEN_POINTS = 0.01  # what surface that is out of sight counts as
 JUDGED_POINTS = 200  # a part
 
 
@@ -84,15 +84,15 @@ def check_not_tube(points: Array) -> None:
         )
 
 
-def _blur_likelihood(points: Array, grain: float) -> float:
-    """The log likelihood of each point under the best blur of the others, which knows no shape."""
+def _blur_densities(points: Array, grain: float) -> Array:
+    """The log density of each point under the best blur of the others, which knows no shape."""
     gaps = cKDTree(points).query(points, min(30, len(points)))[0][:, 1:]
     floor = OUTLIER_SHARE / np.ptp(points, axis=0).prod()
     densities = (
         np.exp(-((gaps / width) ** 2) / 2).sum(1) / len(points) / (2 * np.pi * width**2) ** 1.5
         for width in grain * np.array([0.7, 1, 1.4, 2, 2.8, 4])
     )
-    return max(float(np.log(density + floor).sum()) for density in densities)
+    return max((np.log(density + floor) for density in densities), key=np.sum)
 
 
 def _agreement(points: Array, probes: Array, meshes: Sequence[Mesh], grain: float) -> float:
@@ -112,17 +112,17 @@ def _beats_blur(
 ) -> bool:
     miss, seen = evidence.noise.deviation, None
     if np.linalg.norm(evidence.view) > SIDED:
-        # Surface that is out of sight is not held against the model.
+        # A probe's echoes are patchy, so the model is told where they are, as the blur is. It must
+        # still have surface there that faces the probe.
         sites = np.vstack([mesh.vertices[:LIKELIHOOD_SITES] for mesh in meshes])
         normals = np.vstack([mesh.normals[:LIKELIHOOD_SITES] for mesh in meshes])
         view = unit(normals[cKDTree(sites).query(points)[1]].mean(0))
-        gaps = cKDTree(evidence.points[: 10 * len(points)]).query(sites)[0]
-        seen = (gaps < max(1.5 * miss, evidence.spacing)) & (normals @ view > TURNED_AWAY)
-        seen = np.maximum(seen, UNSEEN)
-    gain = log_likelihood(points, meshes, miss, seen) - _blur_likelihood(points, grain)
-    gain -= WIDTH * len(meshes)  # Akaike: the poses were fitted to these very points
-    forgiven = MODEL_ERROR_PENALTY if seen is None else PATCHY_PENALTY
-    return gain / len(points) > (-forgiven if miss < SHAPELESS_GRAINS * grain else 0.0)
+        counts = cKDTree(points).query_ball_point(sites, 2 * grain, return_length=True)
+        seen = counts * (normals @ view).clip(0) + HIDDEN_POINTS
+    gains = log_densities(points, meshes, miss, seen) - _blur_densities(points, grain)
+    # Akaike: the poses were fitted to these very points.
+    gain = (gains.clip(-STRAY_PENALTY).sum() - WIDTH * len(meshes)) / len(points)
+    return bool(gain > -MODEL_ERROR_PENALTY * (miss < SHAPELESS_GRAINS * grain))
 
 
 def check_fit(evidence: PointEvidence, meshes: Sequence[Mesh], grain: float, noun: str) -> None:
@@ -133,7 +133,8 @@ def check_fit(evidence: PointEvidence, meshes: Sequence[Mesh], grain: float, nou
     elif evidence.detailed:
         believed = _agreement(evidence.points, points, meshes, grain) > LEAST_AGREEMENT
     else:
-        believed = miss <= CLOSE_GRAINS * grain or _beats_blur(evidence, points, meshes, grain)
+        close = miss <= CLOSE_GRAINS * grain and len(points) >= CLOSE_POINTS * len(meshes)
+        believed = close or _beats_blur(evidence, points, meshes, grain)
     if not believed:
         raise NoSpineError(
             f"No {noun} fits these points: the best one misses them by {miss:.1f} mm, more than "

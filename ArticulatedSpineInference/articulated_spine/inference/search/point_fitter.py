@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...evidence.noise import log_likelihood
+from ...evidence.noise import log_densities
 from ...evidence.points import PointEvidence
 from ...evidence.protocol import Evidence, Matches, Surface
 from ...geometry.arrays import Array
@@ -155,7 +155,8 @@ class PointFitter:
         trial = fit_parts(self.model, states, evidence, TRIAL_SETTINGS, self._paced(TRIAL_SCHEDULE))
         states = [state for state in trial.states if state.name in poses]
         meshes = [self.model.surface(state).mesh for state in states]
-        likelihood = log_likelihood(points, meshes, max(evidence.noise.deviation, TRIAL_LEAST_MM))
+        deviation = max(evidence.noise.deviation, TRIAL_LEAST_MM)
+        likelihood = float(log_densities(points, meshes, deviation).sum())
         return likelihood - trial.prior_energy, {state.name: state.pose for state in states}
 
     def shape(

@@ -33,8 +33,8 @@ from ...model.model import Model
 from ...progress import Progress, within
 from ..label_names import level_of
 from ..levels import SACRUM
-from .cloud_chain import across_neck, chain_of
-from .cloud_flags import misplacement, name_limits, point_findings
+from .cloud_chain import TEMPERS, across_templates, chain_of, kind_of, tempered, trusted
+from .cloud_flags import misplacement, point_findings
 from .cloud_search import ONLY_SACRUM, search
 from .protocol import Candidate, Detection
 
@@ -54,6 +54,8 @@ class _Work:
     owners: Array | None  # each point's candidate, by its source
     shaped: Shaped | None  # under the search's own names, until it is finished
     evidence: PointEvidence
+    kind: str  # of points
+    raw_scores: Array  # from which the confidence is calibrated
 
 
 class CloudDetector:
@@ -116,20 +118,23 @@ class CloudDetector:
                 raise NoSpineError(NO_SPINE_IN_MASK) from error
             raise
         may_end = not found.named and (not levels or levels[-1] in ("L5", "L6"))
-        chain = chain_of(shaped, may_end)
+        chain = chain_of(shaped, may_end, bool(found.named or levels))
         if all(candidate.source == SACRUM for candidate in chain):
             raise NoSpineError(ONLY_SACRUM)
         if not (found.named or levels):
-            chain = across_neck(fitter, chain, shaped)
+            chain = across_templates(fitter, chain, shaped)
+        raw = np.array([each.scores for each in chain])
+        kind = kind_of(shaped.evidence, sum(each.shown for each in chain))
+        scores = tempered(raw, TEMPERS[kind])
         detection = Detection(
-            chain,
+            [replace(each, scores=own) for each, own in zip(chain, scores, strict=True)],
             found.named,
             found.axes,
             self._oriented,
             rejected=found.rejected,
             distorted=found.distorted,
         )
-        return _Work(detection, found.owners, shaped, shaped.evidence)
+        return _Work(detection, found.owners, shaped, shaped.evidence, kind, raw)
 
     def finish(
         self, names: Sequence[str], candidates: Mapping[str, Candidate], progress: Progress
@@ -173,8 +178,12 @@ class CloudDetector:
         self, parts: Sequence[FittedPart], given: bool
     ) -> tuple[list[FittedPart], list[Finding]]:
         evidence = self._work.evidence
-        parts, findings = (list(parts), []) if given else name_limits(parts, evidence.one_sided)
-        findings += point_findings(self.model, parts, evidence, self._mask)
+        findings = point_findings(self.model, parts, evidence, self._mask)
         if not self._mask:
             findings += misplacement(self.model, parts, evidence, given)
-        return parts, findings
+        if not given:
+            whole = any(part.support == "observed" for part in parts)
+            parts = trusted(parts, self._work.kind if whole else "one side")
+        if any("name" in finding.doubts for finding in findings):  # one count or another
+            parts = [replace(part, confidence=part.confidence / 2) for part in parts]
+        return list(parts), findings

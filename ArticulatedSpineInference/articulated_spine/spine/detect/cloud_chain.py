@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import cKDTree
 
+from ...evidence.points import PointEvidence
 from ...geometry.arrays import Array
-from ...inference.search.point_fitter import LEAST_OWNED_POINTS, PointFitter, Shaped
-from ...inference.state import PartState
+from ...inference.search.point_fitter import PointFitter, Shaped
+from ...inference.state import FittedPart, PartState
+from ...model.model import Model
 from ..levels import SACRUM, USUAL
 from .protocol import Candidate
 
@@ -16,18 +19,35 @@ from .protocol import Candidate
 PRESENT_SHARE = 0.2
 # One at an end that misses its points this many times the usual, and by this much, is no vertebra.
 ASTRAY, ASTRAY_MM = 2.2, 1.6
-# One patient's vertebrae differ from the mean alike, so their votes are far from independent.
-SHAPE_TEMPER = 0.15
+BESIDE_ASTRAY = 0.8  # of that, for the next one: a whole sacrum passes for two or three vertebrae
+OWN_MM, APART_MM, SITES = 3.0, 5.0, 1500  # a point's distance from its vertebra, and from the next
+SQUEEZED = 0.7  # of the length of two links
+FEW_POINTS, SPARSE_POINTS = (
+    18,
+    100,
+)  # a vertebra; with the first, they also fit a wrong spine closely
+
+# Testing/Benchmarks/calibration.py fits these four. One patient's vertebrae differ from the mean
+# alike, so a vote counts for less, the more exact the points and the longer the run.
+TEMPERS = {"detailed": 0.1, "noisy": 0.07, "sparse": 0.3, "few": 0.6, "one side": 0.3}
+RUN_POWER = 1
+# The share of names that neither a slip of the search misleads, nor an unusual column that looks
+# like a usual one. A run that starts at T1 or above is counted down to its last rib.
+KIND_TRUST = {"detailed": 1.0, "noisy": 0.94, "sparse": 0.93, "few": 0.96, "one side": 0.93}
+NAME_TRUST = {"counted": 0.96, "thoracic": 0.9, "lumbar": 0.96}
+
+USUAL_RUN = 6
 SOFT_PENALTY = 4.0  # past this, a vertebra's vote against a name grows only as its logarithm
 # Against a name of another template, for each level away. The sacrum is a less sure sign.
 UNLIKE_PENALTY, SACRUM_PENALTY = 20.0, 6.0
-JUNCTION_POINTS, JUNCTION_REACH_MM = 500, 6.0
+LEAST_TRIED_POINTS, JUNCTION_POINTS, JUNCTION_REACH_MM = 4, 500, 6.0
 
 
-def chain_of(shaped: Shaped, may_end: bool) -> list[Candidate]:
+def chain_of(shaped: Shaped, may_end: bool, counted: bool) -> list[Candidate]:
     """The fitted vertebrae, less those at either end that the points do not bear out.
 
-    `may_end` allows the sacrum below the last.
+    `may_end` allows the sacrum below the last. `counted` is whether labels or levels say how many
+    there are. The scores are not yet `tempered`.
     """
     posterior, evidence = shaped.posterior, shaped.evidence
     model, states, misses = posterior.model, posterior.states, evidence.noise.deviations
@@ -35,57 +55,116 @@ def chain_of(shaped: Shaped, may_end: bool) -> list[Candidate]:
     shown, astray = ~np.isin(names, list(evidence.absent)), np.zeros(len(names), bool)
     if evidence.owners is None:
         claims = np.array([evidence.claimed[name] for name in names])
+        if evidence.one_sided and len(states) > 2:
+            for end, inner in ((0, 1), (-1, -2)):
+                claims[end] *= _share_apart(model, states[end], states[inner], evidence.points)
         beside = np.maximum(np.r_[0, claims[:-1]], np.r_[claims[1:], 0])
         shown = claims > PRESENT_SHARE * beside * np.where(names == SACRUM, 0.5, 1)
-        astray = misses > max(ASTRAY * np.median(misses[shown]), ASTRAY_MM)
+        limit = max(ASTRAY * np.median(misses[shown]), ASTRAY_MM)
+        astray = ndimage.binary_propagation(misses > limit, mask=misses > BESIDE_ASTRAY * limit)
+        astray[1:] |= astray[:-1] & (names[1:] == SACRUM)
     scores = posterior.level_scores()
     first, last = np.flatnonzero(shown & ~astray)[[0, -1]]
     chain = [
         Candidate(
-            states[n], _level_scores(scores[n] if shown[n] else {}), states[n].name, bool(shown[n])
+            states[n], _raw_scores(scores[n] if shown[n] else {}), states[n].name, bool(shown[n])
         )
         for n in range(first, last + 1)
+        if shown[n]
+        or counted
+        or not (shown[n - 1] and shown[n + 1] and _squeezed(model, *states[n - 1 : n + 2]))
     ]
     # What passed for one more vertebra at the foot, and fits ill, is the sacrum.
     if may_end and shown[last + 1 :].any() and names[last].startswith("L"):
         foot = model.condition([chain[-1].state_as(model, "L5")], ("L5", SACRUM))[1]
-        chain.append(Candidate(foot, _level_scores({SACRUM: 0.0}), SACRUM))
+        chain.append(Candidate(foot, _raw_scores({SACRUM: 0.0}), SACRUM))
     return chain
 
 
-def _level_scores(own: Mapping[str, float]) -> Array:
-    """(25,), from a vertebra's scores among the levels of its template."""
-    every = np.arange(len(USUAL))
-    if not own:
-        return np.zeros(len(every))
-    places = [place for place, name in enumerate(USUAL) if name in own]
-    values = SHAPE_TEMPER * np.array([own[USUAL[place]] for place in places])
-    values = -SOFT_PENALTY * np.log1p((values.max() - values) / SOFT_PENALTY)
-    beyond = np.abs(every - every.clip(places[0], places[-1]))
-    penalty = SACRUM_PENALTY if SACRUM in own else UNLIKE_PENALTY
-    return np.interp(every, places, values) - beyond * penalty
+def _raw_scores(own: Mapping[str, float]) -> Array:
+    """(25,): NaN for the levels that were not compared."""
+    return np.array([own.get(name, np.nan) for name in USUAL])
 
 
-def across_neck(fitter: PointFitter, chain: Sequence[Candidate], shaped: Shaped) -> list[Candidate]:
-    """Scores compare names of one template only, so try C7 and T1 under each other's."""
-    tried, points = list(chain), shaped.evidence.points
+def _share_apart(model: Model, end: PartState, inner: PartState, points: Array) -> float:
+    """From behind, a vertebra that is not there can live on its neighbour's facets."""
+    own, other = (cKDTree(model.surface(each).mesh.vertices[:SITES]) for each in (end, inner))
+    points = points[own.query(points, distance_upper_bound=OWN_MM)[0] < OWN_MM]
+    return float((other.query(points)[0] > APART_MM).sum() / max(len(points), 1))
+
+
+def _squeezed(model: Model, above: PartState, state: PartState, below: PartState) -> bool:
+    """Whether there is no room for a vertebra between two. The search knows only usual columns,
+    so it gives one with a vertebra fewer a gap.
+    """
+    room = sum(np.linalg.norm(model.link(each.name).mean.translation) for each in (state, below))
+    gap = np.linalg.norm(above.pose.translation - below.pose.translation)
+    return bool(gap < SQUEEZED * room * above.pose.scale)
+
+
+def across_templates(
+    fitter: PointFitter, chain: Sequence[Candidate], shaped: Shaped
+) -> list[Candidate]:
+    """Scores compare names of one template only, so try those at its ends under the next one."""
+    tried, points, model = list(chain), shaped.evidence.points, fitter.model
     for place, each in enumerate(chain):
-        if each.state.name not in ("C7", "T1") or not each.shown:
+        name = each.state.name
+        other = ({"C7": "T1", "T1": "C7"} | ({} if place else {"C2": "C3", "C3": "C2"})).get(name)
+        if not other or not each.shown:
             continue
         around = range(max(place - 1, 0), min(place + 2, len(chain)))
-        sites = [fitter.model.surface(chain[n].state).mesh.vertices[:500] for n in around]
+        sites = [model.surface(chain[n].state).mesh.vertices[:500] for n in around]
         nearest = cKDTree(np.vstack(sites)).query(points, 1, 0, 2, JUNCTION_REACH_MM)[1]
         own = points[nearest // 500 == place - around.start][:JUNCTION_POINTS]
-        if len(own) < LEAST_OWNED_POINTS:
+        if len(own) < LEAST_TRIED_POINTS:
             continue
-        starts = [{name: each.state.pose} for name in ("C7", "T1")]
-        if each.state.name == "C7" and place + 1 < len(chain):
-            # A thoracic vertebra pulls the cervical template askew, so start from below too.
-            below = chain[place + 1].state.pose
-            starts.append({"T1": below @ fitter.model.link("T2").mean.inverse()})
-        trials = [fitter.trial(start, list(start), own) for start in starts]
-        ((name, pose),) = max(trials, key=lambda trial: trial[0])[1].items()
-        if name != each.state.name:
-            scores = _level_scores(dict.fromkeys(fitter.model.namesakes(name), 0))
-            tried[place] = replace(each, state=PartState(each.state.name, pose), scores=scores)
+        starts = [each.state.pose]
+        if name != "T1" and place + 1 < len(chain):
+            # The wrong template may have been pulled askew, so start from below too.
+            link = model.link(USUAL[USUAL.index(other) + 1])
+            starts.append(chain[place + 1].state.pose @ link.mean.inverse())
+        trials = (fitter.trial({other: start}, [other], own) for start in starts)
+        gain, poses = max(trials, key=lambda trial: trial[0])
+        gain -= fitter.trial({name: each.state.pose}, [name], own)[0]
+        scores = each.scores.copy()
+        scores[USUAL.index(other)] = scores[USUAL.index(name)] + gain
+        state = PartState(name, poses[other]) if gain > 0 else each.state
+        tried[place] = replace(each, state=state, scores=scores)
     return tried
+
+
+def kind_of(evidence: PointEvidence, vertebrae: int) -> str:
+    """The key of `TEMPERS` and `KIND_TRUST`."""
+    if evidence.one_sided:
+        return "one side"
+    if evidence.detailed:
+        return "detailed"
+    count = len(evidence.points) / vertebrae
+    return "few" if count < FEW_POINTS else "sparse" if count < SPARSE_POINTS else "noisy"
+
+
+def tempered(raw: Array, temper: float, power: float = RUN_POWER) -> Array:
+    """(n, 25): a run's scores as evidence of its names, from those that its shapes gave."""
+    every, scores = np.arange(len(USUAL)), np.zeros(raw.shape)
+    for row, own in zip(scores, raw * temper * (USUAL_RUN / len(raw)) ** power, strict=True):
+        if len(places := np.flatnonzero(np.isfinite(own))):
+            values = -SOFT_PENALTY * np.log1p((own[places].max() - own[places]) / SOFT_PENALTY)
+            beyond = np.abs(every - every.clip(places[0], places[-1]))
+            penalty = SACRUM_PENALTY if USUAL[places[0]] == SACRUM else UNLIKE_PENALTY
+            row[:] = np.interp(every, places, values) - beyond * penalty
+    return scores
+
+
+def groups_of(names: Sequence[str]) -> list[str]:
+    """For each name of a run, the key of `NAME_TRUST`."""
+    counted = names[0][0] == "C" or names[0] == "T1"
+    return ["lumbar" if n[0] in "LS" else "counted" if counted else "thoracic" for n in names]
+
+
+def trusted(parts: Sequence[FittedPart], kind: str) -> list[FittedPart]:
+    """The parts, with the confidence that names from shapes alone have earned."""
+    groups = groups_of([part.level for part in parts])
+    return [
+        replace(part, confidence=part.confidence * KIND_TRUST[kind] * NAME_TRUST[group])
+        for part, group in zip(parts, groups, strict=True)
+    ]

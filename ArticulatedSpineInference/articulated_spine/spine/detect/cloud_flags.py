@@ -20,12 +20,8 @@ from ...inference.search.skeleton import Skeleton
 from ...inference.state import FittedPart
 from ...model.model import Model
 from ..levels import SACRUM
+from .cloud_chain import FEW_POINTS
 
-# The most confidence in a name from shapes alone, which may all look one level off; and in one
-# from one side's points, or from a run shorter than SURE_RUN.
-UNCOUNTED, PROVISIONAL, SURE_RUN = 0.92, 0.6, 3
-UNCOUNTED_THORACIC = 0.85
-FEW_POINTS = 18  # a vertebra; so few also fit a wrong spine closely
 # A canal is open if a tube of this radius through it meets less than this much lid, as a share
 # of its cross-section. Noise of more than the last would fill it too.
 TUBE_MM, CLOSED_SHARE, CANAL_NOISE_MM = 2.5, 0.4, 1.0
@@ -43,33 +39,6 @@ KINK = 10.0  # the strain in one link; a curve of 70 degrees gives 6
 STARVED, STARVED_SD = 0.55, 3.0
 DISPLACED = 2  # vertebrae to each side of one that is wrong
 UNCOUNTABLE = 3  # missing vertebrae in a row, which spacing alone cannot tell from one more or less
-
-
-def name_limits(
-    parts: Sequence[FittedPart], one_sided: bool
-) -> tuple[list[FittedPart], list[Finding]]:
-    """The parts, with no more confidence than names from shapes alone can have."""
-    names = tuple(part.level for part in parts)
-    most = dict.fromkeys(names, 1.0 if "C2" in names else UNCOUNTED)
-    one_sided = one_sided or all(part.support != "observed" for part in parts)
-    findings = []
-    # In a column of 11 or 13, thoracic vertebrae look like those of other numbers.
-    if (thoracic := tuple(name for name in names if name[0] == "T")) and "T1" not in thoracic:
-        most |= dict.fromkeys(thoracic, UNCOUNTED_THORACIC)
-        message = (
-            "The input does not show T1, so the thoracic levels could not be counted and may be"
-            " one off. Give the levels or an anchor."
-        )
-        findings = [Finding("uncertain name", message, thoracic, ("name",))]
-    if one_sided or len(parts) < SURE_RUN:
-        most = dict.fromkeys(names, PROVISIONAL)
-        cause = "only in part" if one_sided else f"in a run of fewer than {SURE_RUN}"
-        message = (
-            f"The vertebrae are seen {cause}, so their names are provisional. Give the levels or "
-            "an anchor."
-        )
-        findings = [Finding("uncertain name", message, names, ("name",))]
-    return [replace(p, confidence=min(p.confidence, most[p.level])) for p in parts], findings
 
 
 def point_findings(
@@ -183,7 +152,9 @@ def _closed_canals(
         size = np.sqrt(shape.var(0).sum() / mean.var(0).sum())
         pedicles = np.mean([point for name, point in marks.items() if "pedicle" in name], axis=0)
         tubes = pedicles[:2] + size * np.mgrid[-3:4:1.5, -2:12:1.5].reshape(2, -1).T
-        middle = np.append(tubes[cKDTree(shape[:SITES, :2], 64, False).query(tubes)[0].argmax()], pedicles[2])
+        middle = np.append(
+            tubes[cKDTree(shape[:SITES, :2], 64, False).query(tubes)[0].argmax()], pedicles[2]
+        )
         near = evidence.points[tree.query_ball_point(pose(middle), 30.0 * pose.scale)]
         if len(near) < FEW_POINTS or part.seen.mean() < LEAST_SEEN:
             continue

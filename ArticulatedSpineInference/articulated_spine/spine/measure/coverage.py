@@ -73,6 +73,11 @@ class Coverage:
         squared = dot(offsets, offsets)
         return np.flatnonzero(squared <= squared.min() + NEAR_MM**2)
 
+    def turn_sd_deg(self, vertices: Array | slice, length: float, share: float) -> float:
+        """Of a region this long, whose ends err by this share of its surface's uncertainty."""
+        deviation = np.sqrt(np.mean(self.part.uncertainty[vertices] ** 2))
+        return float(np.degrees(np.arctan2(share * deviation, length / 2)))
+
     def too_coarse(self, direction: Array, limit: float) -> str | None:
         """Whether a voxel is longer than `limit` mm along a unit direction.
 

@@ -16,6 +16,7 @@ from .body import Plane
 from .values import MeasurementSet
 
 LEAST_CURVE_DEG = 10.0  # the Scoliosis Research Society's threshold
+SHOWN_SD_DEG = 2.0  # a smaller one is left out of a sentence
 # A curve cannot go on past these.
 HIGHEST_END, LOWEST_ENDS = "C3", ("L5", "L6")
 # Name: the two endplates, and the sign that makes the usual curve positive.
@@ -39,11 +40,13 @@ class Curve:
     greatest_deg: float  # the same two endplates, in the upright plane that shows most
     greatest_plane_deg: float | None  # that plane's turn from the coronal one
     lines: Array  # (2, 2, 3): each endplate's line, from its right end to its left, LPS mm
+    cobb_sd_deg: float | None = None  # one SD; None in a result that is older than this
 
     def __str__(self) -> str:
         bound = "at least " if self.lower_bound else ""
         side = f", convex to the {self.convex}" if self.convex else ""
-        angle = f"{bound}{self.cobb_deg:.0f} degrees"
+        spread = f" (SD {self.cobb_sd_deg:.0f})" if (self.cobb_sd_deg or 0) >= SHOWN_SD_DEG else ""
+        angle = f"{bound}{self.cobb_deg:.0f} degrees{spread}"
         return f"{self.upper} to {self.lower}, {angle}{side}, apex {self.apex}"
 
 

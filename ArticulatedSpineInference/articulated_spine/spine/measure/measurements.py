@@ -33,8 +33,11 @@ from .values import (
     DISC,
     FRACTURE,
     HEIGHTS,
+    MOST_SD_DEG,
+    ORIENTATION,
     PELVIC,
     RELATIVE_ROTATION,
+    VAGUE,
     VERTEBRA,
     MeasurementSet,
 )
@@ -47,6 +50,11 @@ LANDMARKS = frozenset(
 SPINE = (*SAGITTAL_SPANS, *PELVIC)
 # Neighbours that are not next to each other in the longest column.
 _SHORTCUTS = {("T11", "L1"), ("T12", "L1"), ("L4", SACRUM), ("L5", SACRUM)}
+SLOPE, INCIDENCE = PELVIC[:2]  # both turn with the sacral endplate, which the tilt does not
+# Of the surface's uncertainty, what turns an endplate, and what turns a vertebra about its axis.
+# Testing/Benchmarks/calibration.py checks them.
+TILTING, TURNING = 0.8, 0.6
+NO_COBB = "There is no Cobb angle for"
 OWN_PLANES = "The input's axes are not the patient's, so angles are in the spine's own planes."
 
 
@@ -74,15 +82,31 @@ class Measurements:
         return MeasurementSet(
             own.values | {f"disc_{name}": value for name, value in disc.values.items()},
             own.withheld | {f"disc_{name}": reason for name, reason in disc.withheld.items()},
+            own.uncertainty | {f"disc_{name}": sd for name, sd in disc.uncertainty.items()},
         )
 
     def with_ends(self, ends: Sequence[tuple[str, str]]) -> Measurements:
         """Curves between the given end vertebrae; with none given, those that are found."""
         curves = tuple(fixed_curve(self.column, *pair) for pair in ends)
-        return replace(self, curves=curves or find_curves(self.column))
+        curves = tuple(map(self._qualified, curves or find_curves(self.column)))
+        vague = [curve for curve in curves if (curve.cobb_sd_deg or 0) > MOST_SD_DEG]
+        notes = [note for note in self.notes if not note.startswith(NO_COBB)]
+        notes += [f"{NO_COBB} {curve.upper} to {curve.lower}: {VAGUE}." for curve in vague]
+        given = tuple(curve for curve in curves if curve not in vague)
+        return replace(self, curves=given, notes=tuple(notes))
+
+    def _qualified(self, curve: Curve) -> Curve:
+        ends = (self.vertebrae[level].uncertainty for level in (curve.upper, curve.lower))
+        deviation = np.linalg.norm([end.get("coronal_tilt_deg", np.nan) for end in ends])
+        return (
+            curve if np.isnan(deviation) else replace(curve, cobb_sd_deg=round(float(deviation), 2))
+        )
 
     def with_hips(self, hips: Hips) -> Measurements:
         pelvic = pelvic_angles(self.column, hips, self.patient_planes)
+        if slope := self.spine.uncertainty.get(SLOPE):
+            pelvic.qualify(**{SLOPE: slope, INCIDENCE: slope})
+            pelvic.uncertainty[SLOPE] = slope
         return replace(self, spine=self.spine.without(PELVIC) | pelvic)
 
 
@@ -119,6 +143,8 @@ def measure(
     for name, measures in discs.items():
         if doubt := fit.doubt("joint", *name.split("-")):
             measures.withhold(DISC, doubt)
+    spine = sagittal_angles(column)
+    _qualify_angles(chain, vertebrae, discs, spine, reference)
     for measures in (*vertebrae.values(), *discs.values()):
         measures.withhold_doubted(fit.doubt("sides"), fit.doubt("size"))
     pedicle_axes = {
@@ -133,7 +159,7 @@ def measure(
         Measurements(
             vertebrae,
             discs,
-            sagittal_angles(column),
+            spine,
             (),
             column,
             fit.patient_frame,
@@ -146,6 +172,48 @@ def measure(
         .with_ends(ends)
         .with_hips(hips)
     )
+
+
+def _angle_sds(anatomy: Anatomy) -> Array:
+    """In degrees: of an endplate's coronal and sagittal slope, and of the axial rotation."""
+    spread, part = anatomy.coverage.turn_sd_deg, anatomy.part
+    if not anatomy.body:  # the atlas, whose ring's plane stands in
+        width, depth, _ = np.ptp(part.surface.vertices @ part.rotation, axis=0)
+        regions = [(np.arange(len(part.seen)), width / 2, depth)]
+    else:
+        regions = [(p.vertices, p.plane.width, p.depth) for p in anatomy.body.plates.values()]
+    each = [
+        (
+            spread(own, width, TILTING),
+            spread(own, depth, TILTING),
+            spread(slice(None), width, TURNING),
+        )
+        for own, width, depth in regions
+    ]
+    return np.mean(each, axis=0)
+
+
+def _qualify_angles(
+    chain: dict[str, Anatomy],
+    vertebrae: dict[str, MeasurementSet],
+    discs: dict[str, MeasurementSet],
+    spine: MeasurementSet,
+    reference: str | None,
+) -> None:
+    """Two bones are taken to err independently."""
+    sds = {level: _angle_sds(anatomy) for level, anatomy in chain.items()}
+    for level, measures in vertebrae.items():
+        measures.qualify(**dict(zip(ORIENTATION, sds[level], strict=True)))
+        if reference and level != reference:
+            measures.qualify(**{RELATIVE_ROTATION: np.hypot(sds[level], sds[reference])[2]})
+    for name, measures in discs.items():
+        coronal, sagittal, _ = np.hypot(*(sds[level] for level in name.split("-")))
+        measures.qualify(wedge_deg=sagittal, coronal_wedge_deg=coronal)
+    for name, ((first, _), (last, _), _) in SAGITTAL_SPANS.items():
+        if name in spine.values:
+            spine.qualify(**{name: np.hypot(sds[first], sds[last])[1]})
+    if SACRUM in sds:
+        spine.uncertainty[SLOPE] = round(float(sds[SACRUM][1]), 2)
 
 
 def _adjacent(above: str, below: str) -> bool:

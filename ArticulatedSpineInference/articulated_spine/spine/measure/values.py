@@ -40,12 +40,15 @@ SIDED = frozenset(
 SIDES_UNKNOWN = "left and right are in doubt"
 SIZE_UNKNOWN = "the size in millimetres is in doubt"
 MISSHAPEN = "the fitted surface is too irregular there"
+MOST_SD_DEG = 5.0
+VAGUE = f"the angle is uncertain by more than {MOST_SD_DEG:g} degrees"
 
 
 @dataclass
 class MeasurementSet:
     values: dict[str, Any] = field(default_factory=dict)  # numbers, but for `genant_type`
     withheld: dict[str, str] = field(default_factory=dict)  # name to reason
+    uncertainty: dict[str, float] = field(default_factory=dict)  # of angles: one SD, in degrees
 
     def put(self, doubt: str | None, /, **values: float) -> None:
         """Give these measurements, unless there is a doubt."""
@@ -54,6 +57,13 @@ class MeasurementSet:
                 self.withhold([name], doubt or MISSHAPEN)
             else:
                 self.values[name] = round(float(value), 3 if name in RATIOS else 2) + 0.0
+
+    def qualify(self, **deviations: float) -> None:
+        """State how uncertain these angles are, and withhold those that are too much so."""
+        for name in [name for name in deviations if name in self.values]:
+            self.uncertainty[name] = round(float(deviations[name]), 2)
+            if deviations[name] > MOST_SD_DEG:
+                self.withhold([name], VAGUE)
 
     def withhold(self, names: Iterable[str], reason: str) -> None:
         """The first reason given for a measurement stands."""
@@ -65,13 +75,11 @@ class MeasurementSet:
         self.withhold([name for name in names if name not in self.values], reason)
 
     def without(self, names: Collection[str]) -> MeasurementSet:
-        return MeasurementSet(
-            {name: value for name, value in self.values.items() if name not in names},
-            {name: reason for name, reason in self.withheld.items() if name not in names},
-        )
+        tables = vars(self).values()
+        return MeasurementSet(*({k: v for k, v in it.items() if k not in names} for it in tables))
 
     def __or__(self, other: MeasurementSet) -> MeasurementSet:
-        return MeasurementSet(self.values | other.values, self.withheld | other.withheld)
+        return MeasurementSet(*(table | vars(other)[key] for key, table in vars(self).items()))
 
     def withhold_doubted(self, sides: str | None, size: str | None) -> None:
         """Each argument is the reason for that doubt, or None."""
@@ -88,12 +96,15 @@ class MeasurementSet:
         return grouped
 
     def to_json(self, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: self.values.get(name) for name in names} | {"withheld": self.withheld}
+        rest = {"withheld": self.withheld, "uncertainty": self.uncertainty}
+        return {name: self.values.get(name) for name in names} | rest
 
     @staticmethod
     def from_json(entry: dict[str, Any], names: tuple[str, ...]) -> MeasurementSet:
         values = {name: entry[name] for name in names if entry.get(name) is not None}
-        measures = MeasurementSet(values, dict(entry["withheld"]))
+        measures = MeasurementSet(
+            values, dict(entry["withheld"]), dict(entry.get("uncertainty", {}))
+        )
         measures.withhold_rest(names, "the result is older than this measurement; fit it again")
         return measures
 
