@@ -79,6 +79,7 @@ def start_python(
 
 
 def thread_map(work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """It pays where each NumPy call takes tens of microseconds. Shorter ones fight for the GIL."""
     items = list(items)
     if threads() == 1 or len(items) < 2:
         return [work(item) for item in items]

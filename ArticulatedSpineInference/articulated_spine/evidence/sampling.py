@@ -14,7 +14,7 @@ from ..parallel import thread_map
 OUTSIDE_HU = -1500.0
 # Finer voxels are averaged in blocks of up to this size: it steadies the noise and saves memory.
 WORKING_MM = 1.1
-BATCH_POINTS = 24_000  # interpolated together: as many as stay in the cache
+BATCH_POINTS = 110_000  # interpolated together: few enough for the cache, and enough for a thread
 
 
 def in_field(volume: Volume, points: Array, margin_mm: float = 0.0) -> Array:

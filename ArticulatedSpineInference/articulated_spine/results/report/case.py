@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import re
-from functools import partial
 from xml.etree.ElementTree import Element
 
 from ...inference.state import GOOD_FIT, SURE_NAME, FittedPart
-from ...parallel import thread_map
 from ...spine.measure.measurements import SPINE, Measurements
 from ...spine.measure.values import (
     CANAL,
@@ -89,20 +87,18 @@ def without_suffix(name: str) -> str:
 def report(result: ResultValue) -> str:
     made_by, measured = result.provenance, result.measurements
     kind = "vertebra" if measured else "part"
-    drawings = [partial(views, result), *(partial(_card, result, part) for part in result)]
-    overview, *cards = thread_map(lambda draw: draw(), drawings)
     return page(
         _title(result),
         findings(result),
         summary(result, measured) if measured else None,
-        overview,
+        views(result),
         small(LEGEND),
         _parts(result),
         _tables(result, measured) if measured else None,
         section(
             f"Each {kind}",
             small(vertebra.LEGEND) if measured else None,
-            *cards,
+            *(_card(result, part) for part in result),
         ),
         small(
             f"Made by Articulated Spine Inference {made_by['version']} with the model "

@@ -85,7 +85,8 @@ def find_bodies(coarse: Volume, layers: NumpyLayers, axes: Array) -> list[Body]:
 def _peaks(hu: Array, layers: NumpyLayers) -> Iterator[Body]:
     """Bodies in the voxel coordinates of an upright grid."""
     x = np.empty((1, *hu.shape, 2), np.float32)
-    thread_map(lambda k: np.copyto(x[0, k], windows(hu[k, ..., None])), range(len(hu)))
+    slabs = [slice(k, k + BLOCK) for k in range(0, len(hu), BLOCK)]
+    thread_map(lambda slab: np.copyto(x[0, slab], windows(hu[slab, ..., None])), slabs)
     fine, middle = ct_network.context(layers, x)
     logits = ct_network.levels(layers, middle)[0]
     near = ndimage.maximum_filter(logits[..., -1] + HEAT_BIAS > -1.5, (7, 3, 3))
