@@ -23,7 +23,7 @@ from .ct_flags import endplate_findings, flag_findings, flagged, with_joints_fla
 from .ct_header import locate
 from .protocol import Candidate, Detection
 
-FINE_SCHEDULE, REFINE_ROUNDS = (0.5, 0.95, 0.95), 2
+FINE_SCHEDULE, REFINE_ROUNDS = (0.5, 0.95), 2
 SLIVER = 0.25  # of a surface, seen
 
 
