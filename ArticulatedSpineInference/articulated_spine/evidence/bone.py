@@ -124,11 +124,17 @@ def _on_endplates(surface: Surface, count: int) -> Array:
 
 def _one_bone(logits: Array, expected: Array) -> Array:
     """Less the islands that do not touch the mesh, and with the marrow's cavities filled."""
-    pieces, count = ndimage.label(logits > 0)
+    bone = logits > 0
+    ends = [np.flatnonzero(bone.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
+    if not len(ends[0]):
+        return logits
+    box = tuple(slice(rows[0], rows[-1] + 1) for rows in ends)
+    pieces, count = ndimage.label(bone[box])
     if count > 1:
-        astray = np.bincount(pieces[expected], minlength=count + 1) == 0
-        logits[astray[pieces] & (pieces > 0)] = -SURE
-    pieces, count = ndimage.label(np.pad(logits <= 0, 1, constant_values=True))
+        astray = np.bincount(pieces[expected[box]], minlength=count + 1) == 0
+        astray[0] = False
+        logits[box][astray[pieces]] = -SURE
+    pieces, count = ndimage.label(np.pad(logits[box] <= 0, 1, constant_values=True))
     if count > 1:
-        logits[pieces[1:-1, 1:-1, 1:-1] > 1] = SURE
+        logits[box][pieces[1:-1, 1:-1, 1:-1] > 1] = SURE
     return logits

@@ -16,6 +16,7 @@ from ...inference.state import GOOD_FIT, TANGLED, FittedPart, PartState
 from ...io.volumes.grids import NO_ORIENTATION
 from ...io.volumes.volume import Volume
 from ...model.model import Model
+from ...parallel import thread_map
 from ...progress import Progress, silent, within
 from ..levels import SACRUM
 from .ct_column import ROUGH_SCHEDULE, open_ends
@@ -85,7 +86,7 @@ class CtDetector:
         parts = fitted_parts(
             model, shaped, evidence, settings, REFINE_ROUNDS, within(progress, 0.5, 1)
         )
-        return [flagged(model, part, evidence) for part in parts]
+        return thread_map(lambda part: flagged(model, part, evidence), parts)
 
     def evidence_for(self, part: FittedPart, neighbours: Sequence[FittedPart]) -> Evidence:
         return self._evidence
