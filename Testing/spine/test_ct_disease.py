@@ -128,3 +128,10 @@ def test_screws_in_the_sacrum_stay_in_its_true_bone(myelogram):
         shaft = np.linspace(screw.entry + 8 * screw.axis, screw.tip, 20)
         assert screw.diameter >= 6 and signed_distance(true, shaft).max() < -screw.diameter / 2
         assert asp.screw_clearance(result, "S1", screw.entry, screw.tip + 25 * screw.axis, 6) < 0
+
+
+def test_a_label_maps_sacrum_is_kept(real_data):
+    labels = read_volume(real_data / "labelled" / "s0006" / "labels.nii.gz")
+    result = asp.fit(labels, label_scheme="verse")
+    assert dice(result.labels.voxels == 26, labels.voxels == 26) > 0.98
+    assert len(asp.plan(result, "S1").screws) == 2

@@ -12,6 +12,7 @@ from ...evidence.masks import sampled
 from ...evidence.points import PointEvidence
 from ...evidence.protocol import Evidence
 from ...geometry.arrays import Array
+from ...geometry.mesh import Mesh
 from ...geometry.points import is_crisp
 from ...inference.findings import Finding
 from ...inference.search.checks import check_not_tube, check_points
@@ -60,7 +61,7 @@ class _Work:
 
 class CloudDetector:
     """A mask hands in its `borders`: the evidence from a cloud and the owners of its points. The
-    spine is then expected to stand upright, as in a scan.
+    spine is then expected to stand upright, as in a scan. `sacrum` is the whole of it, if known.
     """
 
     _work: _Work
@@ -71,8 +72,9 @@ class CloudDetector:
         cloud: Cloud,
         settings: Settings,
         borders: Callable[[Cloud, Array | None], PointEvidence] | None = None,
+        sacrum: Mesh | None = None,
     ) -> None:
-        self.model, self._mask = model, borders is not None
+        self.model, self._mask, self._sacrum = model, borders is not None, sacrum
         self._oriented, whole = NO_ORIENTATION not in cloud.notes, sampled(cloud)
         cloud, field = thinned(whole), FieldOfView()
         if not borders and is_crisp(cloud.points):
@@ -83,9 +85,9 @@ class CloudDetector:
             if borders
             else partial(PointEvidence, cloud.points, cloud.normals, field=field)
         )
-        sacrum = model.mean_shape(SACRUM)
-        plate = model.template_of(SACRUM).locate(sacrum)["upper_endplate"]
-        cuts = {SACRUM: sacrum[:, 2] < plate[2] - SACRUM_DEPTH_MM}
+        top = model.mean_shape(SACRUM)
+        plate = model.template_of(SACRUM).locate(top)["upper_endplate"]
+        cuts = {SACRUM: top[:, 2] < plate[2] - SACRUM_DEPTH_MM}
         views = (WHOLE, FRONT) if borders else WHOLE_OR_BEHIND
         self._fitter = PointFitter(model, cloud, settings, evidence, views, False, cuts)
         check_points(whole.points, self._fitter.skeleton.radius, "spine")
@@ -186,4 +188,5 @@ class CloudDetector:
             parts = trusted(parts, self._work.kind if whole else "one side")
         if any("name" in finding.doubts for finding in findings):  # one count or another
             parts = [replace(part, confidence=part.confidence / 2) for part in parts]
-        return list(parts), findings
+        parts = [replace(p, bone=self._sacrum) if p.level == SACRUM else p for p in parts]
+        return parts, findings

@@ -9,14 +9,19 @@ from scipy import ndimage
 from ...errors import InputError, NoSpineError
 from ...evidence.borders import Borders, MaskEvidence
 from ...evidence.field_of_view import FieldOfView
-from ...evidence.masks import cloud_of
+from ...evidence.masks import cloud_of, mask_shells
+from ...evidence.sampling import binned
 from ...geometry.arrays import Array
+from ...geometry.mesh import Mesh
+from ...geometry.raster import box_matrix
 from ...inference.search.point_fitter import rows_of
 from ...inference.settings import Settings
 from ...io.volumes.segmentation import Segment, Segmentation
+from ...io.volumes.volume import Volume
 from ...model.model import Model
 from ...model.template import Template
 from ..label_names import SCHEMES, SNOMED_CODES, level_of
+from ..levels import SACRUM
 from ..measure.body import PLATE_COSINE
 from .cloud import CloudDetector
 
@@ -27,6 +32,7 @@ LEAST_VERTEBRAE = 3
 PEDICLE_ROOT_MM = 4.0  # from the body to the middle of a pedicle
 # An island lies two cells from the rest of its segment, and holds under this share of its voxels.
 ISLAND_CELL_MM, ISLAND_SHARE = 8.0, 0.1
+SACRUM_VOXEL_MM = 1.5  # finer voxels are averaged, to keep its mesh small
 THIN_MM, LEAST_THIN_RUNS = 4.0, 3  # of labelled slices between empty ones
 
 
@@ -83,7 +89,25 @@ def mask_detector(
     field = field.less_flat_faces(cloud.points, axes)
     cloud = replace(rows_of(cloud, field.holds(cloud.points)), notes=cloud.notes)
     evidence = partial(MaskEvidence, borders=Borders(segmentation, field), sinking=_endplates)
-    return CloudDetector(model, cloud, settings, evidence)
+    sacral = [segment for segment, label in named if label == SACRUM]
+    return CloudDetector(model, cloud, settings, evidence, _whole_sacrum(sacral, segmentation))
+
+
+def _whole_sacrum(segments: list[Segment], segmentation: Segmentation) -> Mesh | None:
+    """It may be in two segments: TotalSegmentator gives S1 a label of its own."""
+    if not segments:
+        return None
+    ends = np.array([[(side.start, side.stop) for side in segment.box] for segment in segments])
+    low, high = ends[..., 0].min(0), ends[..., 1].max(0)
+    share = np.zeros(high - low, np.int16)
+    for segment, own in zip(segments, ends - low[:, None], strict=True):
+        share[tuple(slice(*side) for side in own)][segment.mask] = 1000
+    k, j, i = map(slice, low, high)
+    coarse = binned(
+        Volume(share, box_matrix(segmentation.lps_from_ijk, (k, j, i))), SACRUM_VOXEL_MM
+    )
+    mesh = mask_shells(coarse.voxels / 1000, coarse.lps_from_ijk)
+    return mesh.moved(mesh.vertices.astype(np.float32)) if len(mesh.faces) else None
 
 
 def _without_islands(segment: Segment, spacing: Array) -> Segment:
