@@ -2,6 +2,7 @@
 
 Each training subject is fitted by the shipped model less that subject's surfaces. The fits are kept
 in the work folder, so that only the first run is long.
+`evaluation` checks the names on other cases.
 """
 
 import argparse
@@ -13,23 +14,32 @@ from itertools import chain, product
 
 import numpy as np
 from cloud_cases import FULL, random_motion, sample, seen_from_behind
+from scipy.ndimage import map_coordinates
 from scipy.spatial import cKDTree
 from scipy.special import softmax
 from splits import DATA, WORK
 from unseen import aged, shaped_subjects, without
 
 import articulated_spine as asp
+from articulated_spine.geometry.arrays import apply_affine
 from articulated_spine.geometry.similarity import Similarity
 from articulated_spine.inference.state import SURE_NAME
 from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.source import read_source
+from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.progress import silent
 from articulated_spine.spine.detect import cloud_chain as chains
 from articulated_spine.spine.fitter import SpineFitter, detector_for
-from articulated_spine.spine.levels import SACRUM, in_order
+from articulated_spine.spine.levels import SACRUM, VERSE_NAMES, in_order
 from articulated_spine.spine.measure.curves import SAGITTAL_SPANS
 from articulated_spine.spine.measure.measurements import measure
-from articulated_spine.spine.naming import LUMBAR_SHARES, THORACIC_SHARES, _places, appearance
+from articulated_spine.spine.naming import (
+    LUMBAR_SHARES,
+    THORACIC_SHARES,
+    _places,
+    appearance,
+    name_chain,
+)
 from articulated_spine.spine.simulate.ultrasound import ultrasound_sweep
 from articulated_spine.spine.training.dataset import Dataset
 
@@ -214,6 +224,39 @@ def names():
         )
 
 
+def label_under(labels, mesh):
+    ijk = apply_affine(np.linalg.inv(labels.lps_from_ijk), (mesh.vertices - mesh.normals)[:300])
+    numbers = map_coordinates(labels.voxels, ijk.T[::-1], order=0)
+    return VERSE_NAMES.get(np.bincount(numbers, numbers > 0).argmax(), "")
+
+
+def evaluation():
+    """The shipped model's names in each label map of the evaluation, merged into one mask."""
+    model, rows = asp.load_model(), []
+    for path in sorted(DATA.glob("evaluation/*/labels.nii.gz"), reverse=True):
+        labels = read_volume(path)
+        detector = detector_for(model, merged(labels), asp.Settings())
+        try:
+            found = detector.detect((), silent).chain
+        except asp.NoSpineError:
+            print(f"  {path.parent.name}: refused")
+            continue
+        naming = name_chain(np.array([each.scores for each in found]))
+        given, trust = np.array(naming.levels), chains.KIND_TRUST[detector._work.kind]
+        trusts = [trust * chains.NAME_TRUST[group] for group in chains.groups_of(given)]
+        truth = [label_under(labels, model.surface(each.state).mesh) for each in found]
+        own = np.array([naming.confidence * trusts >= SURE_NAME, given == truth])
+        sure, right = own[:, given != SACRUM]
+        rows += zip(sure, right, strict=True)
+        print(
+            f"  {path.parent.name}: {' '.join(truth)} as {given[0]}-{given[-1]}; "
+            f"{sure.sum()} sure, {(sure & ~right).sum()} of them wrongly",
+            flush=True,
+        )
+    sure, right = np.transpose(rows)
+    print(f"{right.sum()} of {len(rows)} right; {right[sure].sum()} of {sure.sum()} sure ones")
+
+
 def true_fit(model, fit, subject):
     """The fit, with the true surface in place of each that is of the same vertebra."""
     parts, levels = [], [*subject.poses]
@@ -274,5 +317,5 @@ def angles():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("names", "angles"))
+    parser.add_argument("what", choices=("names", "angles", "evaluation"))
     globals()[parser.parse_args().what]()

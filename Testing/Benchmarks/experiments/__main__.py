@@ -1,13 +1,13 @@
 """Rerun the figures and plots of the paper's experiments in docs/accuracy.md.
 
-cd Testing/Benchmarks && python -m experiments [dimensions robustness comparison ablation arm scale]
+cd Testing/Benchmarks && python -m experiments [names of EXPERIMENTS]
 """
 
 import sys
 import time
 from importlib import import_module
 
-EXPERIMENTS = ("dimensions", "robustness", "comparison", "ablation", "arm", "scale")
+EXPERIMENTS = ("dimensions", "robustness", "comparison", "ablation", "real_curves", "arm", "scale")
 
 for name in sys.argv[1:] or EXPERIMENTS:
     if name not in EXPERIMENTS:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from articulated_spine.inference.cloud_fitter import REFINING_ROUNDS
 
 from articulated_spine.evidence.points import PointEvidence
 from articulated_spine.geometry.articulation import Articulation
 from articulated_spine.geometry.raster import rasterise
 from articulated_spine.inference.fitting import fit_parts
 from articulated_spine.inference.refine import refine
+from articulated_spine.inference.search.point_fitter import REFINING_ROUNDS
 from articulated_spine.inference.settings import Settings
 from articulated_spine.model.state import PartState
 from articulated_spine.spine.levels import ORDER
@@ -25,9 +25,12 @@ class Case:
     truth: dict  # part -> Mesh, with the template's vertices
     start: list  # of PartState
     points: np.ndarray
+    absent: tuple = ()  # parts that are known to have no points
 
     def evidence(self):
-        return PointEvidence(self.points)
+        evidence = PointEvidence(self.points)
+        evidence.absent = self.absent
+        return evidence
 
 
 def thoracolumbar(subject):

@@ -32,8 +32,11 @@ def compare(cases, trials=PCA_TRIALS, literal=True):
 
 
 def gain(scores):
-    """How much less the method errs than global PCA, with a 95% bootstrap interval over cases."""
-    ours, theirs = scores[DEFAULT][:, 0], scores[PCA][:, 0]
+    return less_error(scores[DEFAULT][:, 0], scores[PCA][:, 0])
+
+
+def less_error(ours, theirs):
+    """As a share, with a 95% bootstrap interval over cases."""
     draws = np.random.default_rng(0).integers(len(ours), size=(5000, len(ours)))
     low, high = np.percentile(1 - ours[draws].mean(1) / theirs[draws].mean(1), [2.5, 97.5])
     return f"{1 - ours.mean() / theirs.mean():.0%} ({low:.0%} to {high:.0%})"

@@ -26,6 +26,7 @@ LEAST_AGREEMENT, ALONG_COSINE = 0.4, 0.87
 # Elsewhere a fit this close to so many points a part needs no excuse. A looser one must be down to
 # noise, and a few points would fit anything closely.
 CLOSE_GRAINS, CLOSE_POINTS = 0.55, 100
+CLOSE_SIDED_GRAINS = 0.7  # a probe's shell is this thick; its sweep of another bone misses by more
 # It is if the model predicts the points as well as a blur of them does, less this for each point;
 # but past this much noise a solid block would pass, so nothing is forgiven.
 MODEL_ERROR_PENALTY, SHAPELESS_GRAINS = 0.08, 1.4
@@ -133,7 +134,8 @@ def check_fit(evidence: PointEvidence, meshes: Sequence[Mesh], grain: float, nou
     elif evidence.detailed:
         believed = _agreement(evidence.points, points, meshes, grain) > LEAST_AGREEMENT
     else:
-        close = miss <= CLOSE_GRAINS * grain and len(points) >= CLOSE_POINTS * len(meshes)
+        most = CLOSE_SIDED_GRAINS if evidence.one_sided else CLOSE_GRAINS
+        close = miss <= most * grain and len(points) >= CLOSE_POINTS * len(meshes)
         believed = close or _beats_blur(evidence, points, meshes, grain)
     if not believed:
         raise NoSpineError(
