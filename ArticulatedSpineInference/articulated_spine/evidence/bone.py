@@ -25,7 +25,7 @@ ENDPLATE_COSINE = 0.5
 # A border's deviation: the least, that for each logit over its slope, and that for each mm away.
 PLACING_MM, PLACING_LOGITS, FAR_DOUBT = 0.2, 0.6, 0.08
 ALL_SITES_WEIGHT = 3500.0  # vertices share their errors, so a surface counts as so many
-DOUBTED, DENSE_HU = 3.0, 200
+DOUBTED, DENSE_HU = 3.0, 250
 ASTRAY_MM, ASTRAY_SHARE, SITES_JUDGED = 2.0, 0.08, 2048
 DAMPING = 0.02  # of a vertex's slide along the border
 
@@ -34,6 +34,7 @@ class Bone:
     def __init__(self, layers: NumpyLayers, scan: Volume, surface: Surface) -> None:
         self.surface, grid = surface, voxel.grid_for(surface)
         self.scan = resampled(scan, grid.lps_from_ijk, grid.voxels.shape)
+        self._slice_mm = scan.spacing.max()
         x, place = voxel.features(self.scan, surface)
         cells, unsure, better = voxel.forward(layers, x[None], place[None])
         cells[unsure] = better
@@ -68,9 +69,16 @@ class Bone:
         return self._lumps(differs & ~self._blank)
 
     def doubtful(self) -> float:
-        """The volume in ml of the lumps of dense bone that were left out, but only just."""
+        """The volume in ml of the lumps of dense bone that were left out, but only just.
+
+        Those within a slice of the border do not count: there the scan cannot tell.
+        """
         logits = self.logits.voxels
-        return self._lumps((logits > -DOUBTED) & (logits <= 0) & (self.scan.voxels > DENSE_HU))
+        dense = (logits > -DOUBTED) & (logits <= 0) & (self.scan.voxels > DENSE_HU)
+        if self._lumps(dense):
+            reach = max(round(self._slice_mm / self.logits.spacing[0]), 1)
+            dense &= ~ndimage.maximum_filter(logits > 0, 2 * reach + 1)
+        return self._lumps(dense)
 
     def _lumps(self, mask: Array) -> float:
         """A lump is over a voxel thick, so a mere shift of the border makes none."""

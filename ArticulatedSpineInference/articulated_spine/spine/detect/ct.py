@@ -10,7 +10,7 @@ from ...evidence.protocol import Evidence
 from ...geometry.arrays import Array
 from ...inference.findings import Finding
 from ...inference.finish import fitted_parts
-from ...inference.fitting import fit_parts
+from ...inference.fitting import Posterior, fit_parts
 from ...inference.settings import Settings
 from ...inference.state import GOOD_FIT, TANGLED, FittedPart, PartState
 from ...io.volumes.grids import NO_ORIENTATION
@@ -19,7 +19,7 @@ from ...model.model import Model
 from ...parallel import thread_map
 from ...progress import Progress, silent, within
 from ..levels import SACRUM
-from .ct_column import ROUGH_SCHEDULE, open_ends
+from .ct_column import ROUGH_SCHEDULE, open_ends, shape_scores
 from .ct_flags import endplate_findings, flag_findings, flagged, with_joints_flagged
 from .ct_header import locate
 from .protocol import Candidate, Detection
@@ -54,12 +54,12 @@ class CtDetector:
         self, states: Sequence[PartState], scores: Array, progress: Progress
     ) -> list[Candidate]:
         """The scan's own column, less a sliver at either end that spoils its neighbour."""
-        parts = self._stages(states, FINE_SCHEDULE, progress)
+        parts, shaped = self._stages(states, FINE_SCHEDULE, progress)
         top, bottom = (TANGLED in p.flags and p.seen.mean() < 0.5 for p in (parts[0], parts[-1]))
         if (top or bottom) and len(parts) > 3:
             kept = slice(int(top), len(parts) - int(bottom))
             return self._chain(states[kept], scores[kept], silent)
-        pairs = zip(parts, scores, strict=True)
+        pairs = zip(parts, scores + shape_scores(shaped, parts), strict=True)
         chain = [Candidate(part.state, own, part.level, part=part) for part, own in pairs]
         # A sliver that also fits poorly tells nothing, and is no reason to doubt the scan.
         top, bottom = (
@@ -76,17 +76,17 @@ class CtDetector:
     ) -> list[FittedPart]:
         known = [candidate.state_as(self.model, name) for name, candidate in candidates.items()]
         states = self.model.condition(known, names)
-        return self._stages(states, ROUGH_SCHEDULE + FINE_SCHEDULE, silent)
+        return self._stages(states, ROUGH_SCHEDULE + FINE_SCHEDULE, silent)[0]
 
     def _stages(
         self, states: Sequence[PartState], schedule: tuple[float, ...], progress: Progress
-    ) -> list[FittedPart]:
+    ) -> tuple[list[FittedPart], Posterior]:
         model, evidence, settings = self.model, self._evidence, self.settings
         shaped = fit_parts(model, states, evidence, settings, schedule, within(progress, 0, 0.5))
         parts = fitted_parts(
             model, shaped, evidence, settings, REFINE_ROUNDS, within(progress, 0.5, 1)
         )
-        return thread_map(lambda part: flagged(model, part, evidence), parts)
+        return thread_map(lambda part: flagged(model, part, evidence), parts), shaped
 
     def evidence_for(self, part: FittedPart, neighbours: Sequence[FittedPart]) -> Evidence:
         return self._evidence

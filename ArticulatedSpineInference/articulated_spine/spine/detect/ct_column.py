@@ -11,8 +11,9 @@ from ...evidence.networks.profile import REACH
 from ...evidence.sampling import WORKING_MM, binned, cropped, in_field, in_patient_order, sample
 from ...geometry.arrays import Array
 from ...geometry.similarity import Similarity
-from ...inference.fitting import fit_parts
+from ...inference.fitting import Posterior, fit_parts
 from ...inference.settings import Settings
+from ...inference.state import GOOD_FIT, FittedPart
 from ...io.volumes.volume import Volume
 from ...model.model import Model
 from ...model.state import PartState
@@ -36,6 +37,8 @@ DOUBLED_STEP, SKIPPED_STEP = 0.5, 1.6
 # also divided by the root of its length, up to that over which they are.
 DETECTOR_WEIGHT, PROFILE_WEIGHT = 0.9, 0.6
 ALIKE_VERTEBRAE = 8
+# A patient's shapes stray alike, so a long run says no more than one of this length.
+SHAPE_WEIGHT, SHAPE_RUN, SOFT_VOTE = 0.03, 4, 4.0
 BLUNDER = 0.003  # the chance that a network's score is nonsense
 
 
@@ -160,6 +163,18 @@ def _mended(model: Model, states: Sequence[PartState], bodies: list[Body]) -> li
         elif body.heat > mended[-1].heat:
             mended[-1] = body
     return mended
+
+
+def shape_scores(shaped: Posterior, parts: Sequence[FittedPart]) -> Array:
+    """(n, 25): what the fitted shapes say of the names within each template, and no more."""
+    scores = np.zeros((len(parts), len(USUAL)))
+    for row, own, part in zip(scores, shaped.level_scores(), parts, strict=True):
+        places = [n for n, name in enumerate(USUAL) if name in own]
+        if len(places) > 1 and part.fit_quality > GOOD_FIT:
+            gaps = max(own[USUAL[n]] for n in places) - np.array([own[USUAL[n]] for n in places])
+            votes = -SOFT_VOTE * np.log1p(SHAPE_WEIGHT * part.seen.mean() ** 2 * gaps / SOFT_VOTE)
+            row[:] = np.interp(range(len(USUAL)), places, votes)
+    return scores * min(SHAPE_RUN / len(parts), 1)
 
 
 def _detector_scores(chain: Sequence[Body]) -> Array:

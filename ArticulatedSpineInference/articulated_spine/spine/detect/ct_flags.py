@@ -27,6 +27,7 @@ CAGE_HU, CAGE_SHARE = 1400, 0.06  # of the disc's middle
 CORTEX_HU, RESECTED_SHARE = 110, 0.5
 # Across a joint the mean profile shows endplates and a disc. Across a fusion it is as flat as this.
 FUSED_RANGE_HU, FUSED_SLICE_MM, FUSED_MARROW_HU = 40, 3.0, 120
+CLEAR_DISC_HU = 2 * FUSED_RANGE_HU
 HALF_BODY_RATIO = 0.5  # of the heights of a body's two sides
 TALL_BODY_RATIO = 1.5  # against the level's mean
 WHOLE_SHARE, SEEN_SHARE = 0.97, 0.02
@@ -34,7 +35,7 @@ INSIDE_MM = 1.0  # a vertex is seen if the scan shows something this far under i
 # The reach network's expected error, as a mean over a surface, and the quality that it stands for.
 SPREAD_MM, SPREAD_QUALITY = (0.4, 0.9, 1.4), (1.0, GOOD_FIT, 0.0)
 # Of a vertebra's volume: lumps that give it a label of its own shape, and lumps that it may lack.
-OFF_MESH_SHARE, LEFT_OUT_SHARE = 0.001, 0.02
+OFF_MESH_SHARE, LEFT_OUT_SHARE = 0.001, 0.01
 ENDPLATE, AROUND_ENDPLATE_MM = "endplate", 4.0
 PLATE_SHARE = 0.85  # a small region strays further than the whole
 
@@ -117,7 +118,11 @@ def flagged(model: Model, part: FittedPart, evidence: LearnedEvidence) -> Fitted
         whole = evidence.field.holds(mesh.vertices).all()
         if part.level == SACRUM or (whole and bone.off(mesh) > OFF_MESH_SHARE * size_ml):
             part = replace(part, bone=bone.mesh)
-        if part.level != SACRUM and bone.doubtful() > LEFT_OUT_SHARE * size_ml:
+        if (
+            part.level != SACRUM
+            and "metal" not in flags
+            and bone.doubtful() > LEFT_OUT_SHARE * size_ml
+        ):
             flags.append("loose bone")
         if part.level[0] in "TL" and len(bone.contradicted(surface)):
             flags.append(ENDPLATE)
@@ -127,6 +132,7 @@ def flagged(model: Model, part: FittedPart, evidence: LearnedEvidence) -> Fitted
 def with_joints_flagged(parts: Sequence[FittedPart], evidence: LearnedEvidence) -> list[FittedPart]:
     """Flag both vertebrae beside a cage or a fusion."""
     parts, volume = list(parts), evidence.volume
+    ranges, flat, caged = {}, [], []
     for n in range(1, len(parts)):
         upper, lower = parts[n - 1 : n + 1]
         if upper.level == "C1":
@@ -139,13 +145,23 @@ def with_joints_flagged(parts: Sequence[FittedPart], evidence: LearnedEvidence) 
             hu.min() < AIR_HU + 1 or not evidence.field.holds(middle).all()
         ):  # partly outside the scan
             continue
-        mean, flags = hu.mean(0), []
+        mean = hu.mean(0)
+        ranges[n] = np.ptp(mean)
         thin = np.linalg.norm(lower.rotation[:, 2] @ volume.lps_from_ijk[:3, :3]) <= FUSED_SLICE_MM
         if (hu[:, len(steps) // 2] > CAGE_HU).mean() > CAGE_SHARE:
-            flags = ["cage"]
-        elif thin and np.ptp(mean) < FUSED_RANGE_HU and mean.min() > FUSED_MARROW_HU:
-            flags = ["fused"]
-        parts[n - 1 : n + 1] = _with(upper, flags), _with(lower, flags)
+            caged.append(n)
+        elif thin and ranges[n] < FUSED_RANGE_HU and mean.min() > FUSED_MARROW_HU:
+            flat.append(n)
+    # In a blurred scan, the discs beside it hardly show either.
+    fused = [
+        n
+        for n in flat
+        if max((own for m, own in ranges.items() if 0 < abs(m - n) <= 2), default=np.inf)
+        > CLEAR_DISC_HU
+    ]
+    for flag, joints in (("cage", caged), ("fused", fused)):
+        for n in joints:
+            parts[n - 1 : n + 1] = [_with(part, [flag]) for part in parts[n - 1 : n + 1]]
     return parts
 
 
