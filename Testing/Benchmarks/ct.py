@@ -9,8 +9,11 @@ Run splits.py first. Reports with overlays go to $ARTICULATED_SPINE_WORK/ct/.
 import sys
 from functools import cache
 from itertools import cycle, product
+from pathlib import Path
 
 import numpy as np
+
+sys.path.append(str(Path(__file__).parents[1]))
 from alterations import ALTERATIONS, cut
 from measurements.direct import Label
 from splits import CT_FOLDS, DATA, RADIOGRAPHS, WORK, fold_model
@@ -19,9 +22,13 @@ import articulated_spine as asp
 from articulated_spine.geometry.crossings import crossing_faces
 from articulated_spine.geometry.mesh import join
 from articulated_spine.io.volumes.files import read_volume
+from articulated_spine.progress import silent
 from articulated_spine.results.evaluation import evaluate
+from articulated_spine.spine.detect.ct import CtDetector
+from articulated_spine.spine.fitter import SpineFitter
 from articulated_spine.spine.levels import SACRUM, VERSE_NUMBERS
 from articulated_spine.spine.measure.body import find_body
+from articulated_spine.spine.naming import name_chain
 from articulated_spine.spine.simulate.real_curves import cobb_deg, read_curves, worsened
 from articulated_spine.spine.training.dataset import Dataset
 from diseases import curved, diseased, sunken
@@ -174,22 +181,46 @@ def altered():
 
 
 def crops():
-    """Calibration: every run of three and of five whole vertebrae, cut out and fitted."""
-    scores, refused, count = [], 0, 0
+    """Every run of three and of five whole vertebrae, cut out and fitted.
+
+    The last table tempers the level scores, which shows whether their weights are right.
+    """
+    scores, refused, chains = [], 0, []
     for subject in SUBJECTS:
         model, (ct, labels, levels) = fold_model(subject), case(subject)
-        for length in (3, 5):
-            for first in range(len(levels) - length + 1):
-                found = scored(model, *cut(ct, labels, levels[first : first + length]))[1]
-                scores, refused, count = scores + found, refused + (not found), count + 1
+        runs = [levels[n : n + k] for k in (3, 5) for n in range(len(levels) - k + 1)]
+        for run in runs:
+            scan, truth, _ = cut(ct, labels, run)
+            detector = CtDetector(model, scan, asp.Settings())
+            try:
+                result = asp.Result(SpineFitter(model, detector).fit(), model, grid=scan)
+            except asp.NoSpineError:
+                refused += 1
+                continue
+            found = [score for score in evaluate(result, truth) if score.level in run]
+            places = {result.levels.index(s.matched): s.level for s in found if s.matched}
+            chains.append((np.array([c.scores for c in detector.detect((), silent).chain]), places))
+            scores += found
+            if not all(score.named_rightly for score in found):
+                print(subject, *run, "as", result, f"{max(p.confidence for p in result):.2f}")
     confidence = np.array([score.confidence or 0 for score in scores])
     right = np.array([score.named_rightly for score in scores])
-    print(f"{count} crops, {refused} refused\n| Confidence | Vertebrae | Mean | Named rightly |")
+    print(
+        f"{len(chains)} crops, and {refused} refused; {right.sum()} of {len(right)} named rightly"
+    )
+    print("| Confidence | Vertebrae | Mean | Named rightly |")
     for low, high in ((0, 0.6), (0.6, 0.8), (0.8, 0.9), (0.9, 1)):
         band = (confidence > low) & (confidence <= high)
         if band.any():
-            figures = f"{confidence[band].mean():.2f} | {right[band].mean():.2f}"
+            figures = f"{confidence[band].mean():.2f} | {right[band].sum()}"
             print(f"| {low}-{high} | {band.sum()} | {figures} |")
+    print("| Temper | Log loss a crop |")
+    for temper in (0.5, 0.7, 1, 1.4, 2):
+        losses = [
+            name_chain(temper * own).log_evidence - name_chain(temper * own, places).log_evidence
+            for own, places in chains
+        ]
+        print(f"| {temper} | {np.mean(losses):.3f} |")
 
 
 def unlabelled():

@@ -41,9 +41,10 @@ def test_a_warp_moves_the_scan_the_label_and_the_mesh_alike(patient, disease):
 
 def test_spurs_are_labelled_bone_and_contrast_is_not(patient):
     phantom, before = patient.phantom, patient.phantom.labels.copy()
+    soft = phantom.hu.copy()
     patient.grow_spurs(1, 1.2)
     new = phantom.labels != before
-    assert new.sum() > 500 and not before[new].any() and np.median(phantom.hu[new]) > 200
+    assert new.sum() > 500 and not before[new].any() and (phantom.hu - soft)[new].mean() > 100
     labels, hu = phantom.labels.copy(), phantom.hu.copy()
     patient.fill_canal()
     assert np.array_equal(labels, phantom.labels)

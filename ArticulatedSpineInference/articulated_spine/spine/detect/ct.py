@@ -25,7 +25,7 @@ from .ct_header import locate
 from .protocol import Candidate, Detection
 
 FINE_SCHEDULE, REFINE_ROUNDS = (0.5, 0.95), 2
-SLIVER = 0.25  # of a surface, seen
+SLIVER = 0.4  # of a surface, seen
 
 
 class CtDetector:
