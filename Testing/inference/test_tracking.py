@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import articulated_spine as asp
 from articulated_spine.geometry.arrays import apply_affine
 from articulated_spine.geometry.similarity import Similarity
+from articulated_spine.inference.tracking.tracker import Tracker
+from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.spine.training.dataset import Dataset
 from Benchmarks.cloud_cases import random_motion, sample, spoil, sweep
-from sampled_spines import shipped, spine
+from sampled_spines import fitter_of, shipped, spine
 
 TRUTH = "T11-L3"
 
@@ -156,3 +160,17 @@ def test_a_hidden_vertebra_is_not_tracked_by_its_neighbours_endplate(result, rng
 def test_a_frame_of_another_shape_is_refused(result):
     with pytest.raises(asp.InputError, match=r"\(N, 3\)"):
         asp.Tracker(result).update(np.zeros((3, 100)))
+
+
+def test_points_are_registered_to_the_bone_where_the_mesh_falls_short_of_it():
+    rng, meshes = np.random.default_rng(0), spine("L2-L3")
+    cloud = Cloud(sample(meshes.values(), 600, rng), levels=np.repeat(list(meshes), 600))
+    fit = fitter_of(cloud).fit()
+    short = [
+        replace(p, bone=p.surface, surface=p.surface.moved(p.surface.vertices - [0, 3, 0]))
+        for p in fit.parts
+    ]
+    frame = Tracker(replace(fit, parts=tuple(short))).update(cloud.points)
+    assert frame.status["L3"] == "tracked"
+    centre = fit.parts[1].body_center
+    assert np.linalg.norm((frame.transforms["L3"] @ [*centre, 1])[:3] - centre) < 0.5

@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import InputError
 from ...geometry.arrays import Array
 from ...geometry.articulation import skew
+from ...geometry.mesh import Mesh
 from ...geometry.points import one_per_cell
 from ...geometry.similarity import Similarity
 from ..search.skeleton import Skeleton
@@ -69,7 +70,7 @@ class Tracker:
         doubts = np.array([np.median(part.uncertainty) for part in parts])
         self._allowances = np.maximum(MOST_MISMATCH_SD * doubts, MOST_MISMATCH_MM)
         self._targets = [_targets(part) for part in parts]
-        self._skeleton = Skeleton.of_patient(self.levels, [p.surface for p in parts], self._fitted)
+        self._skeleton = Skeleton.of_patient(self.levels, [*map(_bone, parts)], self._fitted)
         self._registration = Registration(self._skeleton)
         self._search = Search(self._registration, self._exposed)
         self.reset()
@@ -221,6 +222,14 @@ def _exposed(levels: str | Sequence[str] | None, names: Sequence[str]) -> Array:
             raise InputError(f"The shapes have no '{span}'. Choose among {', '.join(names)}.")
         exposed[min(found) : max(found) + 1] = True
     return exposed
+
+
+def _bone(part: Any) -> Mesh:
+    """A probe touches spurs too. The search takes a mesh's first vertices to stand for all."""
+    if part.bone is None:
+        return part.surface
+    order = np.random.default_rng(0).permutation(len(part.bone.vertices))
+    return Mesh(part.bone.vertices[order], np.argsort(order)[part.bone.faces])
 
 
 def _targets(part: Any) -> dict[str, Array]:
