@@ -7,7 +7,6 @@ from scipy import ndimage
 
 from ..geometry.arrays import Array
 from ..geometry.mesh import Mesh
-from ..geometry.raster import rasterise
 from ..io.volumes.volume import Volume
 from .field_of_view import FieldOfView
 from .networks import voxel
@@ -16,6 +15,7 @@ from .protocol import Matches, Surface
 from .sampling import OUTSIDE_HU, exits, profiles, resampled
 
 SURE = 6.0  # logits are cut off here, so that a border lies midway between two sure voxels
+LEANING = 0.25  # added to the logits: left alone, labels hold 5% less than people draw
 NO_DATA_HU = -1000
 SAME_PLACE_MM = 4.0
 # Where a normal is searched, in mm: close by, then further, and under an endplate far down.
@@ -38,7 +38,7 @@ class Bone:
         x, place = voxel.features(self.scan, surface)
         cells, unsure, better = voxel.forward(layers, x[None], place[None])
         cells[unsure] = better
-        logits = layers.unpacked(cells)[0, ..., 0].clip(-SURE, SURE)
+        logits = (layers.unpacked(cells)[0, ..., 0] + LEANING).clip(-SURE, SURE)
         self._blank = self.scan.voxels <= NO_DATA_HU
         logits[self._blank] = -SURE
         self.logits = Volume(_one_bone(logits, x[..., 1] > 0), grid.lps_from_ijk)
@@ -60,13 +60,6 @@ class Bone:
             return None
         mesh = isosurface(logits, 0.0, self.logits.lps_from_ijk)
         return mesh.moved(mesh.vertices.astype(np.float32))
-
-    def off(self, mesh: Mesh) -> float:
-        """The volume in ml of the lumps that only one of the mesh and the bone has."""
-        differs = self.logits.voxels > 0
-        box, inside = rasterise(mesh, self.logits.lps_from_ijk, differs.shape)
-        differs[box] ^= inside
-        return self._lumps(differs & ~self._blank)
 
     def doubtful(self) -> float:
         """The volume in ml of the lumps of dense bone that were left out, but only just.

@@ -40,7 +40,7 @@ class FittedPart:
     flags: tuple[str, ...] = field(default=())  # such as "metal" or "fused"
     label: int = 0  # its number in the result's label map
     findings: tuple[Finding, ...] = ()  # those of its fit that name it
-    # All of its bone, where `surface` cannot hold that: spurs, or the rest of the sacrum.
+    # Its label's outline, with what `surface` cannot hold: spurs, or the rest of the sacrum.
     bone: Mesh | None = None
 
     @property

@@ -34,8 +34,7 @@ WHOLE_SHARE, SEEN_SHARE = 0.97, 0.02
 INSIDE_MM = 1.0  # a vertex is seen if the scan shows something this far under it
 # The reach network's expected error, as a mean over a surface, and the quality that it stands for.
 SPREAD_MM, SPREAD_QUALITY = (0.4, 0.9, 1.4), (1.0, GOOD_FIT, 0.0)
-# Of a vertebra's volume: lumps that give it a label of its own shape, and lumps that it may lack.
-OFF_MESH_SHARE, LEFT_OUT_SHARE = 0.001, 0.01
+LEFT_OUT_SHARE = 0.01  # of a vertebra's volume
 ENDPLATE, AROUND_ENDPLATE_MM = "endplate", 4.0
 PLATE_SHARE = 0.85  # a small region strays further than the whole
 
@@ -115,8 +114,7 @@ def flagged(model: Model, part: FittedPart, evidence: LearnedEvidence) -> Fitted
     if bone := evidence.bone(surface):
         size_ml = mesh.volume / 1000
         # Where slices are missing, the model knows better than the voxels do.
-        whole = evidence.field.holds(mesh.vertices).all()
-        if part.level == SACRUM or (whole and bone.off(mesh) > OFF_MESH_SHARE * size_ml):
+        if part.level == SACRUM or evidence.field.holds(mesh.vertices).all():
             part = replace(part, bone=bone.mesh)
         if (
             part.level != SACRUM
