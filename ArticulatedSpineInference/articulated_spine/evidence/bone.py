@@ -1,22 +1,24 @@
 """The bone that the voxel network sees of one vertebra, and its border as a data term."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
-from ..geometry.arrays import Array
+from ..geometry.arrays import Array, apply_affine
 from ..geometry.mesh import Mesh
 from ..io.volumes.volume import Volume
 from .field_of_view import FieldOfView
 from .networks import voxel
 from .networks.layers import NumpyLayers
 from .protocol import Matches, Surface
-from .sampling import OUTSIDE_HU, exits, profiles, resampled
+from .sampling import OUTSIDE_HU, cropped, exits, profiles, resampled, sample
 
 SURE = 6.0  # logits are cut off here, so that a border lies midway between two sure voxels
 LEANING = 0.25  # added to the logits: left alone, labels hold 5% less than people draw
-NO_DATA_HU = -1000
+NO_DATA_HU, TISSUE_HU = -999, np.float32(20)
+LEAST_SHARED = 3  # of every eighth voxel
 SAME_PLACE_MM = 4.0
 # Where a normal is searched, in mm: close by, then further, and under an endplate far down.
 NEAR_MM, FAR_MM = np.arange(-2.25, 2.3, 0.75), np.arange(-5.0, 5.1)
@@ -35,13 +37,29 @@ class Bone:
         self.surface, grid = surface, voxel.grid_for(surface)
         self.scan = resampled(scan, grid.lps_from_ijk, grid.voxels.shape)
         self._slice_mm = scan.spacing.max()
-        x, place = voxel.features(self.scan, surface)
+        self._blank = self.scan.voxels <= NO_DATA_HU
+        hu, padding = self.scan.voxels, self._blank & (self.scan.voxels > OUTSIDE_HU)
+        if padding.any():  # or a rim of tissue between it and the bone would pass for cut bone
+            hu = np.where(ndimage.maximum_filter(padding, 3), np.maximum(hu, TISSUE_HU), hu)
+        x, place = voxel.features(Volume(hu, grid.lps_from_ijk), surface)
         cells, unsure, better = voxel.forward(layers, x[None], place[None])
         cells[unsure] = better
-        logits = (layers.unpacked(cells)[0, ..., 0] + LEANING).clip(-SURE, SURE)
-        self._blank = self.scan.voxels <= NO_DATA_HU
+        logits = layers.unpacked(cells)[0, ..., 0] + np.float32(LEANING)
         logits[self._blank] = -SURE
-        self.logits = Volume(_one_bone(logits, x[..., 1] > 0), grid.lps_from_ijk)
+        self._alone, self._expected = Volume(logits, grid.lps_from_ijk), x[..., 1] > 0
+        self.logits = self._alone
+
+    def settle(self, neighbours: Sequence["Bone"]) -> None:
+        """Give up what a neighbour claims more surely, so that no bone is two vertebrae's."""
+        logits, matrix = self._alone.voxels.copy(), self._alone.lps_from_ijk
+        some = apply_affine(matrix, 2 * np.argwhere(logits[::2, ::2, ::2] > 0)[:, ::-1])
+        for other in neighbours:
+            if len(shared := some[sample(other._alone, some) > 0]) > LEAST_SHARED:
+                near = cropped(Volume(logits, matrix), shared, 3 * self._alone.spacing[0])
+                own = np.nonzero(near.voxels > 0)
+                theirs = sample(other._alone, apply_affine(near.lps_from_ijk, np.c_[own[::-1]]))
+                near.voxels[own] -= theirs.clip(0)
+        self.logits = Volume(_one_bone(logits.clip(-SURE, SURE), self._expected), matrix)
 
     def is_of(self, surface: Surface) -> bool:
         """Whether a new reading for this surface would see the same."""
@@ -66,7 +84,7 @@ class Bone:
 
         Those within a slice of the border do not count: there the scan cannot tell.
         """
-        logits = self.logits.voxels
+        logits = self._known.voxels
         dense = (logits > -DOUBTED) & (logits <= 0) & (self.scan.voxels > DENSE_HU)
         if self._lumps(dense):
             reach = max(round(self._slice_mm / self.logits.spacing[0]), 1)

@@ -83,13 +83,20 @@ class LearnedEvidence:
             design = REACH if fineness < BORDER_FROM else EDGE
             return thread_map(lambda surface: self._matches(surface, design), surfaces)
 
-        def border(surface: Surface) -> Matches:
-            if not (bone := self.bone(surface)):
-                self._bones.append(bone := Bone(self._layers[voxel.NAME], self.volume, surface))
-            count = len(surface.mesh.vertices) if fineness == 1 else SHAPING_SITES
-            return bone.matches(surface, count, self.field)
+        def read(surface: Surface) -> Bone:
+            return self.bone(surface) or Bone(self._layers[voxel.NAME], self.volume, surface)
 
-        return thread_map(border, surfaces)
+        bones = thread_map(read, surfaces)
+        new = [bone for bone in bones if bone not in self._bones]
+        self._bones += new
+
+        def border(n: int) -> Matches:
+            if bones[n] in new:
+                bones[n].settle(bones[max(n - 1, 0) : n] + bones[n + 1 : n + 2])
+            count = len(surfaces[n].mesh.vertices) if fineness == 1 else SHAPING_SITES
+            return bones[n].matches(surfaces[n], count, self.field)
+
+        return thread_map(border, range(len(surfaces)))
 
     def bone(self, surface: Surface) -> Bone | None:
         """What the voxel network saw there. A model of release 0.1 has the edge network instead."""

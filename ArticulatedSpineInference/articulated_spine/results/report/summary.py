@@ -8,7 +8,7 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element
 
 from ...spine.measure.curves import LEAST_CURVE_DEG, Curve
-from ...spine.measure.measurements import SPINE, Measurements
+from ...spine.measure.measurements import NO_COBB, SPINE, Measurements
 from ...spine.measure.values import MeasurementSet, heading
 from ..value import ResultValue
 from .page import Content, definitions, joined, section, small, tag
@@ -64,8 +64,9 @@ def summary(result: ResultValue, measured: Measurements) -> Element:
         if (value := measured.spine.values.get(name)) is not None
     ]
     curves: list[Content] = [_curve(result, curve) for curve in measured.curves]
+    vague = [note for note in measured.notes if note.startswith(NO_COBB)]
     entries: dict[str, list[Content]] = {
-        "Coronal curves": curves or [straight],
+        "Coronal curves": [*curves, *vague] or [straight],
         "Fractures": _fractures(result, measured),
         "Slips": _slips(result, measured),
         "Bone density": _density(result, measured),
