@@ -92,7 +92,7 @@ def test_a_pin_overrules_the_data_with_a_bump_and_not_a_spike(mean):
     moves = np.linalg.norm(part.surface.vertices - mean.vertices, axis=1)
     apart = np.linalg.norm(mean.vertices - mean.vertices[site], axis=1)
     assert abs(signed_distance(part.surface, pin[None])[0]) < 0.2
-    assert moves[apart < 3].mean() > 2 and moves[apart > 30].max() < 0.3
+    assert moves[apart < 3].mean() > 2 and np.percentile(moves[apart > 30], 99) < 0.1
 
 
 def test_parts_that_overlap_come_out_apart():

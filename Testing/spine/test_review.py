@@ -160,8 +160,9 @@ def test_one_label_on_two_cervical_vertebrae_is_caught(real_data):
     assert "renamed" in codes(result) and values(result, "C5")["volume_ml"] == approx(9, abs=1)
 
 
-def test_a_false_slice_thickness_is_not_taken_for_false_names(spine):
-    result = fit(moved(spine.mask, np.diag([1, 1, 2])))
+@pytest.mark.parametrize("stretch", [1.6, 2])
+def test_a_false_slice_thickness_is_not_taken_for_false_names(spine, stretch):
+    result = fit(moved(spine.mask, np.diag([1, 1, stretch])))
     assert result.levels == LEVELS and not result.fit.size_known
 
 

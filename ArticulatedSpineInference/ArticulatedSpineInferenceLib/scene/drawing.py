@@ -8,8 +8,6 @@ from vtkmodules.vtkCommonDataModel import vtkTable
 
 from articulated_spine.geometry.arrays import Array
 from articulated_spine.io.volumes.volume import empty_grid
-from articulated_spine.results.colours import colour_of
-from articulated_spine.spine.levels import SACRUM
 
 from ..worker.messages import Labels, Outcome, Surface
 from . import segments
@@ -18,6 +16,7 @@ from .nodes import CYAN, WHITE, YELLOW, named_array, polydata_of, set_points
 from .transforms import Node, flip, set_parent
 
 UNCERTAINTY = "Uncertainty (mm)"
+SACRUM_COLOUR = 0.75, 0.75, 0.72
 FAINT_OPACITY, FILL_OPACITY = 0.35, 0.15
 # The roles that follow a tracked vertebra.
 MOVING = ("models", "cobb_lines", "pedicle_axes", "screws", "shafts")
@@ -80,7 +79,7 @@ def _draw_sacrum(case: Case, surface: Surface | None) -> None:
         return
     node, (vertices, faces, normals, _) = case.one("sacrum"), surface
     node.SetAndObservePolyData(polydata_of(flip(vertices), faces, flip(normals)))
-    node.GetDisplayNode().SetColor(np.divide(colour_of(SACRUM), 255))
+    node.GetDisplayNode().SetColor(SACRUM_COLOUR)
     node.GetDisplayNode().SetVisibility2D(True)
 
 

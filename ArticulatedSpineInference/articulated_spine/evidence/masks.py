@@ -31,7 +31,11 @@ def sampled(cloud: Cloud) -> Cloud:
     """A surface's points, spread evenly whatever its triangles. A bare cloud stays as it is."""
     if cloud.faces is None or not (count := _point_count(Mesh(cloud.points, cloud.faces))):
         return cloud
-    points, normals = Mesh(cloud.points, cloud.faces).sample(count, np.random.default_rng(0))
+    mesh = Mesh(cloud.points, cloud.faces)
+    closed = np.linalg.norm(mesh.face_vectors.sum(0)) < 1e-3 * np.abs(mesh.face_vectors).sum()
+    if closed and mesh.volume < 0:
+        mesh = Mesh(cloud.points, cloud.faces[:, ::-1])
+    points, normals = mesh.sample(count, np.random.default_rng(0))
     levels = cloud.levels
     if levels is not None:
         levels = levels[cKDTree(cloud.points).query(points)[1]]

@@ -22,10 +22,11 @@ from .density_review import density_findings
 from .detect.protocol import Detection
 from .levels import SACRUM
 from .measure.values import SIDES_UNKNOWN, SIZE_UNKNOWN
-from .spacing import broken_joints, misplaced
+from .spacing import broken_joints, misplaced, stride
 
 # Against the mean shapes: an adult's size, height for their width, and width for their depth.
 ADULT_SIZE, ADULT_PROPORTION = (0.74, 1.3), (0.72, 1.35)
+LEAST_JOINTS = 3
 DOUBTED_QUALITY = 0.4  # the most, for a part whose shape, surface or size is in doubt
 # Axes count as the patient's if the mean vertebra's left and top lie this near +x and +z.
 UPRIGHT_DEG = (25.0, 40.0)
@@ -162,6 +163,13 @@ def _unseen(case: Case) -> Iterator[Finding]:
 
 def _size(case: Case) -> Iterator[Finding]:
     width, depth, height = case.proportions
+    pitches = [
+        np.linalg.norm(above.body_center - below.body_center) / stride(case.model, below.level)
+        for above, below in pairwise(case.uncorrected)
+        if below.level not in ("C2", SACRUM)
+    ]
+    if len(pitches) >= LEAST_JOINTS:  # a mesh cannot stretch as far as a false voxel size can
+        height = max(height, np.sort(pitches)[len(pitches) // 4])
     size, proportion = np.cbrt(width * depth * height), height / np.sqrt(width * depth)
     cause = (
         "The model knows only adults; in an adult, the input's scale or voxel size is wrong"

@@ -19,7 +19,7 @@ from ...model.model import Model
 from ...parallel import thread_map
 from ...progress import Progress, silent, within
 from ..levels import SACRUM
-from .ct_column import ROUGH_SCHEDULE, open_ends, shape_scores
+from .ct_column import ROUGH_SCHEDULE, open_ends, with_shapes
 from .ct_flags import endplate_findings, flag_findings, flagged, with_joints_flagged
 from .ct_header import locate
 from .protocol import Candidate, Detection
@@ -59,7 +59,7 @@ class CtDetector:
         if (top or bottom) and len(parts) > 3:
             kept = slice(int(top), len(parts) - int(bottom))
             return self._chain(states[kept], scores[kept], silent)
-        pairs = zip(parts, scores + shape_scores(shaped, parts), strict=True)
+        pairs = zip(parts, with_shapes(scores, shaped, parts), strict=True)
         chain = [Candidate(part.state, own, part.level, part=part) for part, own in pairs]
         # A sliver that also fits poorly tells nothing, and is no reason to doubt the scan.
         top, bottom = (

@@ -39,6 +39,8 @@ DETECTOR_WEIGHT, PROFILE_WEIGHT = 0.9, 0.6
 ALIKE_VERTEBRAE = 8
 # A patient's shapes stray alike, so a long run says no more than one of this length.
 SHAPE_WEIGHT, SHAPE_RUN, SOFT_VOTE = 0.03, 4, 4.0
+# These differ by little but size, and a mesh keeps some of the look of the name that it began with.
+MID_THORACIC, MID_THORACIC_TEMPER = USUAL[USUAL.index("T3") : USUAL.index("T11")], 0.4
 BLUNDER = 0.003  # the chance that a network's score is nonsense
 
 
@@ -165,8 +167,8 @@ def _mended(model: Model, states: Sequence[PartState], bodies: list[Body]) -> li
     return mended
 
 
-def shape_scores(shaped: Posterior, parts: Sequence[FittedPart]) -> Array:
-    """(n, 25): what the fitted shapes say of the names within each template, and no more."""
+def with_shapes(seen: Array, shaped: Posterior, parts: Sequence[FittedPart]) -> Array:
+    """The networks' scores (n, 25), and what the fitted shapes say of names within a template."""
     scores = np.zeros((len(parts), len(USUAL)))
     for row, own, part in zip(scores, shaped.level_scores(), parts, strict=True):
         places = [n for n, name in enumerate(USUAL) if name in own]
@@ -174,7 +176,8 @@ def shape_scores(shaped: Posterior, parts: Sequence[FittedPart]) -> Array:
             gaps = max(own[USUAL[n]] for n in places) - np.array([own[USUAL[n]] for n in places])
             votes = -SOFT_VOTE * np.log1p(SHAPE_WEIGHT * part.seen.mean() ** 2 * gaps / SOFT_VOTE)
             row[:] = np.interp(range(len(USUAL)), places, votes)
-    return scores * min(SHAPE_RUN / len(parts), 1)
+    scores = seen + scores * min(SHAPE_RUN / len(parts), 1)
+    return scores * [[MID_THORACIC_TEMPER if p.level in MID_THORACIC else 1] for p in parts]
 
 
 def _detector_scores(chain: Sequence[Body]) -> Array:
