@@ -198,8 +198,14 @@ def crops():
                 refused += 1
                 continue
             found = [score for score in evaluate(result, truth) if score.level in run]
-            places = {result.levels.index(s.matched): s.level for s in found if s.matched}
-            chains.append((np.array([c.scores for c in detector.detect((), silent).chain]), places))
+            chain = detector.detect((), silent).chain
+            centres = np.array([each.part.body_center for each in chain])
+            places = {
+                np.linalg.norm(centres - result[s.matched].body_center, axis=1).argmin(): s.level
+                for s in found
+                if s.matched
+            }
+            chains.append((np.array([each.scores for each in chain]), places))
             scores += found
             if not all(score.named_rightly for score in found):
                 print(subject, *run, "as", result, f"{max(p.confidence for p in result):.2f}")
