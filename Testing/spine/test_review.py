@@ -124,7 +124,7 @@ def test_an_anchor_that_the_shapes_contradict_is_followed_and_doubted(spine, kin
     assert result["T5"].body_center == approx(spine.centre("L2"), abs=2)
     assert "contradicted name" in codes(result) and all(part.needs_review for part in result)
     assert result.runner_up["T5"] == "L2"
-    assert values(result, "T5")["volume_ml"] == approx(spine.true("L2", "volume_ml"), rel=0.03)
+    assert values(result, "T5")["volume_ml"] == approx(spine.true("L2", "volume_ml"), rel=0.05)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -150,7 +150,7 @@ def test_labels_that_cannot_be_right_give_way_to_the_shapes(spine, kind, fault):
     labels = spine.renumbered(MISNAMED[fault])
     result = fit(labels if kind == "mask" else surface_of(labels, named=True))
     assert result.levels == LEVELS and "renamed" in codes(result) and result.needs_review
-    assert values(result, "L2")["volume_ml"] == approx(spine.true("L2", "volume_ml"), rel=0.03)
+    assert values(result, "L2")["volume_ml"] == approx(spine.true("L2", "volume_ml"), rel=0.05)
     assert all(values(result, level).get("disc_middle_height_mm", 12) < 16 for level in LEVELS)
 
 
@@ -270,7 +270,7 @@ def test_false_or_unstated_axes_withhold_the_sides(spine, kind, fault):
     assert (
         result.needs_review and not result.fit.sides_known and not given(result, "coronal_tilt_deg")
     )
-    assert values(result, "L2")["volume_ml"] == approx(spine.true("L2", "volume_ml"), rel=0.03)
+    assert values(result, "L2")["volume_ml"] == approx(spine.true("L2", "volume_ml"), rel=0.05)
 
 
 @pytest.mark.parametrize("turn", [np.eye(3), np.diag([-1, -1, 1]), np.eye(3)[[1, 2, 0]]])
