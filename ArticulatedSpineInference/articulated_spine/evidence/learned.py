@@ -16,9 +16,8 @@ from .networks.profile import EDGE, REACH, Design, features, forward, pyramid, r
 from .protocol import Matches, Surface
 from .sampling import in_field
 
-BORDER_FROM = (
-    0.55  # the fineness from which the bone's border is sought, and not each vertex's twin
-)
+# The fineness from which the bone's border is sought, and not each vertex's twin.
+BORDER_FROM = 0.55
 SHAPING_SITES = 1024
 # What a site's stated precision is multiplied by. Far off, neighbouring sites share their errors;
 # close by, each also speaks for the vertices between the sites.

@@ -75,8 +75,7 @@ def endplate_findings(
     """Asked anew of each flagged part, since a surface point may have put it right."""
     vertices = {}
     for part in (part for part in parts if ENDPLATE in part.flags):
-        mesh = part.surface
-        surface = Surface(part.level, model.template_of(part.level), part.state.pose, mesh)
+        mesh, surface = part.surface, _surface(model, part)
         if (bone := evidence.bone(surface)) and len(rows := bone.contradicted(surface)):
             gaps = cKDTree(mesh.vertices[rows]).query(mesh.vertices)[0]
             vertices[part.level] = np.flatnonzero(gaps < AROUND_ENDPLATE_MM)
@@ -110,7 +109,7 @@ def flagged(model: Model, part: FittedPart, evidence: LearnedEvidence) -> Fitted
         if seen.mean() > 0.7:
             flags += _odd_body(part, mean)
     support: Support = "observed" if seen.mean() >= WHOLE_SHARE else "partial"
-    surface = Surface(part.level, model.template_of(part.level), part.state.pose, mesh)
+    surface = _surface(model, part)
     if bone := evidence.bone(surface):
         size_ml = mesh.volume / 1000
         # Where slices are missing, the model knows better than the voxels do.
@@ -176,6 +175,10 @@ def _doubt(part: FittedPart, mean: Array, reading: Reading) -> float:
         for side in (plates & (own[:, 0] > 0), plates & (own[:, 0] < 0)):
             doubt = max(doubt, PLATE_SHARE * spread[side].mean() if side.any() else 0)
     return float(doubt)
+
+
+def _surface(model: Model, part: FittedPart) -> Surface:
+    return Surface(part.level, model.template_of(part.level), part.state.pose, part.surface)
 
 
 def _with(part: FittedPart, flags: Sequence[str]) -> FittedPart:

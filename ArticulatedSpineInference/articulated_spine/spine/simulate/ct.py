@@ -69,14 +69,9 @@ def demo_scan(model: Model, seed: int = 0) -> Volume:
 
 
 def render(
-    column: Sequence[Surface],
-    rng: np.random.Generator,
-    findings: Findings,
-    spacing: float,
-    bones: Sequence[Mesh] = (),
-    ribs: bool = True,
+    column: Sequence[Surface], rng: np.random.Generator, findings: Findings, spacing: float
 ) -> Volume:
-    phantom = body_with(column, rng, findings, spacing, bones, ribs)
+    phantom = body_with(column, rng, findings, spacing)
     add_implants(phantom, column, findings)
     return phantom.scan
 
