@@ -9,6 +9,7 @@ from scipy import ndimage
 from ..geometry.arrays import Array, apply_affine
 from ..geometry.mesh import Mesh
 from ..io.volumes.volume import Volume
+from ..model.template import Template
 from .field_of_view import FieldOfView
 from .networks import voxel
 from .networks.layers import NumpyLayers
@@ -101,7 +102,7 @@ class Bone:
 
     def contradicted(self, surface: Surface) -> Array:
         """The vertices of the endplates that float in the disc, or lie deep in the bone."""
-        mesh, rows = surface.mesh, np.flatnonzero(_on_endplates(surface, SITES_JUDGED))
+        mesh, rows = surface.mesh, np.flatnonzero(on_endplates(surface.template, SITES_JUDGED))
         steps = np.linspace(-ASTRAY_MM, ASTRAY_MM, 5)
         values = profiles(self._known, mesh.vertices[rows], mesh.normals[rows], steps)
         astray = ((values > 0).all(1) | (values < 0).all(1)) & (values >= -SURE).all(1)
@@ -118,7 +119,7 @@ class Bone:
     def matches(self, surface: Surface, count: int, field: FieldOfView) -> Matches:
         points, normals = surface.mesh.vertices[:count], surface.mesh.normals[:count]
         offsets, slopes = np.full((2, len(points)), np.nan)
-        sought, sunken = np.arange(len(points)), _on_endplates(surface, count)
+        sought, sunken = np.arange(len(points)), on_endplates(surface.template, count)
         for steps in (NEAR_MM, FAR_MM, SUNKEN_MM):
             values = profiles(self._known, points[sought], normals[sought], steps)
             values[values < -2 * SURE] = np.nan
@@ -135,9 +136,9 @@ class Bone:
         return Matches(np.arange(len(points)), targets, normals, weights, DAMPING * weights, cost)
 
 
-def _on_endplates(surface: Surface, count: int) -> Array:
+def on_endplates(template: Template, count: int) -> Array:
     """The vertices that a fracture may drive in."""
-    own, normals = surface.template.mesh.vertices[:count], surface.template.mesh.normals[:count]
+    own, normals = template.mesh.vertices[:count], template.mesh.normals[:count]
     return (np.abs(normals[:, 2]) > ENDPLATE_COSINE) & (own[:, 1] < -0.9 * own[:, 1].min())
 
 

@@ -45,12 +45,14 @@ STAGES = {
         "reach": (11000, 2.5e-3, (0.6, 0.4, 0.0)),
         "voxel": (13000, 3e-3, (0.65, 0.35, 0.0)),
     },
+    "third": {"voxel": (12000, 2e-3, (0.6, 0.4, 0.0))},
     "last": {
         "detector": (400, 8e-4, (0.4, 0.4, 0.2)),
         "reach": (1600, 8e-4, (0.5, 0.25, 0.25)),
-        "voxel": (1800, 1e-3, (0.35, 0.1, 0.55)),
+        "voxel": (3500, 1.2e-3, (0.35, 0.1, 0.55)),
     },
 }
+WARPED = {"third": 0.6, "last": 0.5}  # the share of the voxel network's boxes that are warped
 CREDITS = (
     "CC BY-SA 4.0. Derived from VerSe (Sekuboyina et al. 2021; Loeffler et al. 2020; Liebl et al."
     " 2021; surfaces by Blomenkamp, Kramer and Bauer), TotalSegmentator v2 (Wasserthal et al."
@@ -200,9 +202,10 @@ class SpineTraining:
 
     def _network(self, stage: str, network: str) -> Stage[State]:
         """Trained on from the stage before."""
-        place, (steps, rate, mix) = list(STAGES).index(stage), STAGES[stage][network]
-        steps = int(np.ceil(steps * self.effort))
-        before = self._network(list(STAGES)[place - 1], network) if place else None
+        stages = [name for name in STAGES if network in STAGES[name]]
+        place, (steps, rate, mix) = stages.index(stage), STAGES[stage][network]
+        steps, warped = int(np.ceil(steps * self.effort)), WARPED.get(stage, 0.0)
+        before = self._network(stages[place - 1], network) if place else None
         groups = (
             self._synthetic,
             [self._fits] if mix[1] else [],
@@ -214,10 +217,10 @@ class SpineTraining:
 
             state = before.value if before else None
             examples = [[each for lot in group for each in lot.value] for group in groups]
-            schedule = mix, steps, rate, Path(f"{stem}-draft.npz"), self.progress
+            schedule = mix, steps, rate, warped, Path(f"{stem}-draft.npz"), self.progress
             return train_network(self._atlas.value, examples, network, state, *schedule)
 
-        inputs = [steps, rate, mix, before, *(lot for group in groups for lot in group)]
+        inputs = [steps, rate, mix, warped, before, *(lot for group in groups for lot in group)]
         return self._stage(f"{network}-{stage}", [".networks.stage"], inputs, make)
 
 

@@ -28,6 +28,7 @@ def train_network(
     mix: Sequence[float],
     steps: int,
     rate: float,
+    warped: float,
     checkpoint: Path,
     progress: Progress,
 ) -> dict[str, Array]:
@@ -52,6 +53,8 @@ def train_network(
     loss: Callable[[TorchLayers, np.random.Generator], Any]
     if network == "detector":
         loss = partial(detector_loss, examples, chances)
+    elif network == "reach":
+        loss = ProfileBatches(atlas, examples, chances)
     else:
-        loss = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, chances)
+        loss = VoxelBatches(atlas, examples, chances, warped)
     return train(TorchLayers(state), loss, steps, rate, checkpoint, progress)

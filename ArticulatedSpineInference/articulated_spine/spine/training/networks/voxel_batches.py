@@ -8,9 +8,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ....evidence.bone import on_endplates
 from ....evidence.networks.voxel import features, forward, grid_for
+from ....evidence.protocol import Surface
 from ....evidence.sampling import OUTSIDE_HU, cropped
-from ....geometry.arrays import Array, apply_affine
+from ....geometry.arrays import Array, apply_affine, dot, unit
+from ....geometry.mesh import Mesh
 from ....geometry.similarity import Similarity
 from ....io.volumes.volume import Volume, empty_grid
 from ...levels import SACRUM, VERSE_NUMBERS
@@ -25,13 +28,18 @@ BATCHES = ((3, 40, 48, 48), (3, 48, 48, 40), (2, 48, 64, 56), (4, 32, 40, 48))
 # How often a level is shown, against a thoracic one. The sacrum is large, and there is but one.
 LEVEL_SHARES = {"C1": 1.5, "C2": 1.5, "L": 1.4, "S": 5.0}
 GUESS_WEIGHT = 0.4
+BUMP_MM = (5.0, 22.0)  # the radii of the smooth warps
+STEEPEST = 1.0  # a bump's height over its radius; past 1.16 space would fold
+DENTED_SHARE = 0.5  # of warped bodies, whose first dent is in an endplate
 
 
 class VoxelBatches:
-    """Calling it gives the loss of one batch."""
+    """Calling it gives the loss of one batch. The share `warped` of its boxes have bumps."""
 
-    def __init__(self, atlas: Atlas, examples: Sequence[Example], shares: Array) -> None:
-        self.starts = Starts(atlas, examples)
+    def __init__(
+        self, atlas: Atlas, examples: Sequence[Example], shares: Array, warped: float
+    ) -> None:
+        self.starts, self.warped = Starts(atlas, examples), warped
         self.cases = [(each, level) for each in examples for level in each.spine.shapes]
         chances = np.repeat(shares, [len(each.spine.shapes) for each in examples])
         chances *= [LEVEL_SHARES.get(n, LEVEL_SHARES.get(n[0], 1)) for _, n in self.cases]
@@ -67,12 +75,20 @@ class VoxelBatches:
             turn = Similarity.from_vector(np.r_[rng.normal(0, [0.1, 0.05, 0.05]), np.zeros(4)])
             surface = replace(surface, pose=surface.pose @ turn)
 
+        bumps = None
+        if self.warped and rng.random() < self.warped:
+            bumps = Bumps(surface, truth, rng)
+            surface = replace(surface, mesh=bumps.followed(surface.mesh, rng.uniform(0, 0.8)))
+
         whole, size = grid_for(surface), np.array(shape[::-1])
         room = np.array(whole.voxels.shape[::-1]) - size
         corner = (rng.uniform(-0.15, 1.15, 3).clip(0, 1) * room).round()
         patch = empty_grid(tuple(shape), whole.lps_from_ijk @ Similarity(translation=corner).matrix)
         points = apply_affine(patch.lps_from_ijk, np.indices((2, 2, 2)).reshape(3, -1).T * size)
-        (hu,) = _resampled(cropped(scan, points, 3), patch, OUTSIDE_HU, lambda voxels: [voxels])
+        shifts = bumps.shifts(patch) if bumps else None
+        margin = 3 if shifts is None else 3 + np.abs(shifts).max()
+        scan = cropped(scan, points, margin)
+        (hu,) = _resampled(scan, patch, shifts, OUTSIDE_HU, lambda voxels: [voxels])
         hu = vary_intensity(hu, rng)
         if rng.random() < 0.15:
             outward, offset = random_border(np.zeros(3), 35, rng)
@@ -85,8 +101,9 @@ class VoxelBatches:
             known = np.ones(shape, bool)
         labels = Volume(example.labels.voxels, matrix @ example.labels.lps_from_ijk)
         inside, unknown = _resampled(
-            cropped(labels, points, 3),
+            cropped(labels, points, margin),
             patch,
+            shifts,
             0,
             lambda voxels: [voxels == VERSE_NUMBERS[level], voxels == UNKNOWN],
         )
@@ -95,8 +112,48 @@ class VoxelBatches:
         return x, place, _by_cell(inside), _by_cell(known)
 
 
-def _resampled(volume: Volume, grid: Volume, outside: float, channels: Any) -> Array:
-    """As `sampling.resampled`, for several channels at once."""
+class Bumps:
+    """Gaussian bumps and dents of a vertebra's surface, which carry the scan with them.
+
+    The few labelled vertebrae would otherwise teach their own shapes, and not where bone ends.
+    """
+
+    def __init__(self, surface: Surface, truth: Array, rng: np.random.Generator) -> None:
+        rows = rng.integers(len(truth), size=rng.integers(2, 9))
+        size = 0.7 if surface.name.startswith("C") else 1.0
+        self.radii = size * np.exp(rng.uniform(*np.log(BUMP_MM), len(rows)))
+        heights = self.radii * rng.uniform(-STEEPEST, STEEPEST, len(rows))
+        if surface.name[0] in "TL" and rng.random() < DENTED_SHARE:
+            rows[0] = rng.choice(np.flatnonzero(on_endplates(surface.template, len(truth))))
+            height = np.ptp(truth[on_endplates(surface.template, len(truth)), 2])
+            self.radii[0] = height * rng.uniform(0.35, 0.9)
+            heights[0] = -min(height * rng.uniform(0.1, 0.5), self.radii[0] * STEEPEST)
+        ways = unit(surface.mesh.normals[rows] + rng.normal(0, 0.25, (len(rows), 3)))
+        self.starts, self.moves = truth[rows], heights.clip(-13, 13)[:, None] * ways
+
+    def _field(self, points: Array, centres: Array) -> Array:
+        offsets = points[..., None, :] - centres
+        return np.exp(-dot(offsets, offsets) / self.radii**2) @ self.moves
+
+    def followed(self, mesh: Mesh, share: float) -> Mesh:
+        moves = share * self._field(mesh.vertices, self.starts)
+        return mesh.moved((mesh.vertices + moves).astype(np.float32))
+
+    def shifts(self, grid: Volume) -> Array:
+        """(k, j, i, 3): from each voxel to where its content lay."""
+        shape = grid.voxels.shape
+        coarse = np.meshgrid(*(np.linspace(0, n - 1, n // 3) for n in shape), indexing="ij")
+        points = apply_affine(grid.lps_from_ijk, np.stack(coarse[::-1], -1))
+        field = torch.from_numpy(-self._field(points, self.starts + self.moves)).float()
+        field = field.permute(3, 0, 1, 2)[None]
+        field = functional.interpolate(field, shape, mode="trilinear", align_corners=True)
+        return field[0].permute(1, 2, 3, 0).numpy()
+
+
+def _resampled(
+    volume: Volume, grid: Volume, shifts: Array | None, outside: float, channels: Any
+) -> Array:
+    """As `sampling.resampled`, for several channels at once, and `shifts` mm from each voxel."""
     values = np.stack(channels(volume.voxels), dtype=np.float32)
     size = np.array(volume.voxels.shape[::-1])[:, None]
     matrix = (np.linalg.inv(volume.lps_from_ijk) @ grid.lps_from_ijk)[:3]
@@ -106,6 +163,8 @@ def _resampled(volume: Volume, grid: Volume, outside: float, channels: Any) -> A
     plane = matrix[:, 3] + i[:, None] * matrix[:, 0] + j[:, None, None] * matrix[:, 1]
     at = plane.reshape(1, -1) + np.tile(k[:, None] * matrix[:, 2], plane.size // 3)
     at = at.reshape(*grid.voxels.shape, 3)
+    if shifts is not None:
+        at += shifts @ (2 * np.linalg.inv(volume.lps_from_ijk)[:3, :3] / size).T.astype(np.float32)
     found = functional.grid_sample(
         torch.from_numpy(values[None]), torch.from_numpy(at[None]), "bilinear", "border", False
     )[0].numpy()
