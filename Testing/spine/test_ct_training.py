@@ -77,7 +77,9 @@ def test_training_lowers_the_loss_and_resumes_from_its_checkpoint(
     shares = np.full(2, 0.5)
     batches = partial(detector_loss, examples, shares)
     if network != "detector":
-        batches = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, shares)
+        batches = (ProfileBatches if network == "reach" else partial(VoxelBatches, warped=0.5))(
+            atlas, examples, shares
+        )
 
     def loss(state):
         torch.manual_seed(0)
@@ -88,7 +90,7 @@ def test_training_lowers_the_loss_and_resumes_from_its_checkpoint(
     def train():
         path = tmp_path / "checkpoint.npz"
         return train_network(
-            atlas, [examples], network, None, [1], steps, 3e-3, path, lambda *_: None
+            atlas, [examples], network, None, [1], steps, 3e-3, 0.5, path, lambda *_: None
         )
 
     state = train()

@@ -44,6 +44,9 @@ CLASSES = {
     "record": "vtkMRMLTextNode",
     "placement": "vtkMRMLLinearTransformNode",
 }
+# The last record, by its node's time of change, which VTK gives no other object. A correction
+# would otherwise decode megabytes.
+_latest: dict[int, bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -172,6 +175,8 @@ class Case:
     @property
     def record(self) -> bytes:
         node = self.find("record")
+        if node is not None and (record := _latest.get(node.GetMTime())):
+            return record
         if node is None or not node.GetText():
             raise InputError(f"The node '{self.name} record' was deleted or not saved. Fit again.")
         return base64.b64decode(node.GetText())
@@ -180,6 +185,8 @@ class Case:
         node = self.one("record")
         node.SetForceCreateStorageNode(node.CreateStorageNodeAlways)
         node.SetText(base64.b64encode(record).decode("ascii"))
+        _latest.clear()
+        _latest[node.GetMTime()] = record
 
     @property
     def edited(self) -> bool:

@@ -1,6 +1,7 @@
 """Fit a CT (a file or a DICOM folder), a segmentation or a point cloud, and write a result."""
 
 from argparse import ArgumentParser, Namespace
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..progress import within
@@ -36,6 +37,10 @@ def run(arguments: Namespace) -> None:
     for path in paths:
         read_ahead(path)
 
+    from ..model.file import load_model
+
+    model = ThreadPoolExecutor(1).submit(load_model, arguments.model)
+
     from ..api import fit
     from ..inference.settings import Settings
     from ..results.folder import check_target
@@ -49,7 +54,7 @@ def run(arguments: Namespace) -> None:
             arguments.input,
             levels=arguments.levels,
             anchors=arguments.anchors,
-            model=arguments.model,
+            model=model.result(),
             space=arguments.space,
             series=arguments.series,
             label_scheme=arguments.label_scheme,

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from .arrays import Array, cross_columns, dot, unit
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,16 @@ class Mesh:
         """Enclosed volume in mm^3; negative if the mesh is inside out."""
         corner = self.vertices[self.faces[:, 0]] - self.vertices.mean(0)
         return float(dot(corner, self.face_vectors).sum() / 3)
+
+    @cached_property
+    def _found(self) -> dict[Hashable, Any]:
+        return {}
+
+    def once(self, key: Hashable, find: Callable[[], Found]) -> Found:
+        """A correction leaves most surfaces as they were, so what is found on them is kept."""
+        if key not in self._found:
+            self._found[key] = find()
+        return self._found[key]
 
     def moved(self, vertices: Array) -> Mesh:
         return Mesh(vertices, self.faces)

@@ -183,12 +183,13 @@ def fitted_parts(
     settings: Settings | None = None,
     rounds: int = 3,
     progress: Progress = silent,
+    wanted: slice = slice(None),
 ) -> list[FittedPart]:
     """Stage 5, then `describe`."""
-    states, matches = posterior.states, posterior.matches
+    states, matches = posterior.states[wanted], posterior.matches[wanted]
     if rounds and (settings is None or settings.refine):
         states, matches = refine(model, states, evidence, rounds, progress)
-    return describe(model, states, matches, posterior.uncertainty())
+    return describe(model, states, matches, posterior.uncertainty()[wanted])
 
 
 # Of each adjacent part's free residual: one subject's parts leave the shape model alike.

@@ -1,6 +1,7 @@
 """Fitted parts as voxels."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,10 @@ def regions(parts: Iterable[FittedPart], grid: Volume) -> dict[str, Region]:
     """A voxel that two surfaces enclose goes to the first."""
     found: dict[str, Region] = {}
     for part in parts:
-        region = Region(*rasterise(part.bone or part.surface, grid.lps_from_ijk, grid.voxels.shape))
+        mesh = part.bone or part.surface
+        draw = partial(rasterise, mesh, grid.lps_from_ijk, grid.voxels.shape)
+        box, mask = mesh.once((rasterise, grid.key), draw)
+        region = Region(box, mask.copy())
         if RESECTED in part.flags:
             _drop_unseen(region, part, grid)
         for earlier in found.values():

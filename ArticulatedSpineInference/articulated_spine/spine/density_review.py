@@ -35,7 +35,9 @@ def density_findings(
     """`from_image` is whether the parts were fitted to this image, and so lie on its bone."""
     parts = [part for part in parts if part.support != "inferred"]
     sites = np.vstack([part.surface.vertices[:50] for part in parts])
-    around, has_tissue = _surroundings(image, cropped(image, sites, AROUND_MM))
+    box = np.round(np.array([sites.min(0), sites.max(0)]), -1)  # a small change leaves it as it is
+    box = np.stack(np.meshgrid(*box.T), -1).reshape(-1, 3)
+    around, has_tissue = _surroundings(image, cropped(image, box, AROUND_MM))
     field = FieldOfView.of_scan(image)
     outside = []
     for part in parts:
@@ -67,11 +69,10 @@ def density_findings(
 
 def _surroundings(image: Volume, crop: Volume) -> tuple[Volume, bool]:
     """The crop, smoothed, and whether it shows tissue in Hounsfield units."""
-    box = crop.voxels.shape, crop.lps_from_ijk.tobytes()
-    if image not in _latest or _latest[image][0] != box:
+    if image not in _latest or _latest[image][0] != crop.key:
         around = without_padding(binned(crop, SMOOTHED_MM))
         has_air = image.voxels[::4, ::4, ::4].min() < AIR_BELOW_HU
-        _latest[image] = box, around, _has_tissue(around.voxels, has_air)
+        _latest[image] = crop.key, around, _has_tissue(around.voxels, has_air)
     return _latest[image][1:]
 
 

@@ -26,6 +26,7 @@ from .spacing import broken_joints, misplaced, stride
 
 # Against the mean shapes: an adult's size, height for their width, and width for their depth.
 ADULT_SIZE, ADULT_PROPORTION = (0.74, 1.3), (0.72, 1.35)
+SITES = 1024
 LEAST_JOINTS = 3
 DOUBTED_QUALITY = 0.4  # the most, for a part whose shape, surface or size is in doubt
 # Axes count as the patient's if the mean vertebra's left and top lie this near +x and +z.
@@ -56,8 +57,8 @@ class Case:
         """The vertebrae's width, depth and height, against those of their levels' means."""
         parts = [part for part in self.uncorrected if part.level != SACRUM]
         ratios = [
-            (part.surface.vertices @ part.rotation).std(0)
-            / self.model.mean_shape(part.level).std(0)
+            (part.surface.vertices[:SITES] @ part.rotation).std(0)
+            / self.model.mean_shape(part.level)[:SITES].std(0)
             for part in [part for part in parts if part.support == "observed"] or parts
         ]
         return np.median(ratios, axis=0)

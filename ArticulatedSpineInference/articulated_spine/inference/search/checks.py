@@ -10,8 +10,9 @@ from ...evidence.noise import LIKELIHOOD_SITES, OUTLIER_SHARE, log_densities
 from ...evidence.points import PointEvidence
 from ...geometry.arrays import Array, dot, unit
 from ...geometry.mesh import Mesh
-from ...geometry.points import CRISP_THICKNESS, local_planes, principal_axes
+from ...geometry.points import CRISP_THICKNESS, local_planes, principal_axes, quick_tree
 from ...model.linkage import WIDTH
+from ...parallel import threads
 
 LEAST_POINTS = 50
 # A cloud's length, in radii of one part, below and above which its unit cannot be the millimetre.
@@ -38,7 +39,7 @@ JUDGED_POINTS = 200  # a part
 
 def check_points(points: Array, radius: float, noun: str) -> None:
     """What can be told before fitting. `radius` is that of one part, in mm."""
-    distinct = len(np.unique(points[:: max(1, len(points) // 20_000)], axis=0))
+    distinct = len(np.unique(points[:: max(1, len(points) // 20_000)] @ [1, np.e, np.pi]))
     if distinct < LEAST_POINTS:
         raise InputError(
             f"Too few points: {distinct} distinct ones cannot show a {noun}. Give at least "
@@ -101,7 +102,7 @@ def _agreement(points: Array, probes: Array, meshes: Sequence[Mesh], grain: floa
     sites = np.vstack([mesh.vertices[:2000] for mesh in meshes])
     normals = np.vstack([mesh.normals[:2000] for mesh in meshes])
     thicknesses, planes = local_planes(points, probes)
-    gaps, nearest = cKDTree(sites).query(probes)
+    gaps, nearest = quick_tree(sites).query(probes, workers=threads())
     judged = (gaps < 2 * grain) & (thicknesses < CRISP_THICKNESS)
     along = np.abs(dot(planes, normals[nearest])) > ALONG_COSINE
     on = np.abs(dot(probes - sites[nearest], normals[nearest])) < grain / 2

@@ -277,7 +277,10 @@ def place(
     need, which fit nearly as well the wrong way. The `expected` parts are likelier to show.
     """
     sample, placements = Sample(points, skeleton), []
-    places = max(int(1.3 * len(sample.points) / sample.ball), LEAST_PLACES)
+    # Among crisp points, a run grows surely from few seeds.
+    places = max(
+        int((0.6 if sample.crisp else 1.3) * len(sample.points) / sample.ball), LEAST_PLACES
+    )
     places = attempts if thorough else min(places, attempts)
     for coarse, seeds in _sow(skeleton, sample, views, rotations, places):
         placements += _Search(skeleton, sample, coarse, seeds, expected).run()

@@ -31,6 +31,11 @@ class Volume:
         return self.modality in ("", "CT")
 
     @property
+    def key(self) -> tuple[tuple[int, ...], bytes]:
+        """Equal for the very same grid."""
+        return self.voxels.shape, self.lps_from_ijk.tobytes()
+
+    @property
     def spacing(self) -> Array:
         """Millimetres along i, j and k."""
         return np.linalg.norm(self.lps_from_ijk[:3, :3], axis=0)

@@ -112,16 +112,15 @@ class CurvedView:
         """Its voxels as they are, with neighbouring segments in different greys."""
         kji = np.rint(self._indices(mask.lps_from_ijk)[::-1]).astype(np.int32)
         picture = np.full(self.canvas.shape, PAPER, np.uint8)
-        low, high = kji.min((1, 2)), kji.max((1, 2))
+        low, high = np.sort(kji[..., [0, -1]]).T  # of each row, which is straight
         for n, segment in enumerate(mask.segments):
             start, stop = np.array([[side.start, side.stop] for side in segment.box], np.int32).T
-            if (start <= high).all() and (stop > low).all():
-                own = kji - start[:, None, None]  # as unsigned, what is below zero is huge
-                inside = (own.view(np.uint32) < (stop - start).view(np.uint32)[:, None, None]).all(
-                    0
-                )
+            if len(met := np.flatnonzero(((start <= high) & (stop > low)).all(1))):
+                rows, sizes = slice(met[0], met[-1] + 1), (stop - start).view(np.uint32)
+                own = kji[:, rows] - start[:, None, None]  # as unsigned, below zero is huge
+                inside = (own.view(np.uint32) < sizes[:, None, None]).all(0)
                 inside[inside] = segment.mask[tuple(own[:, inside])]
-                picture[inside] = 170 + 25 * (n % 2)
+                picture[rows][inside] = 170 + 25 * (n % 2)
         return picture
 
     def of_points(self, points: Array) -> Array:

@@ -13,7 +13,7 @@ from ...evidence.points import PointEvidence
 from ...geometry.arrays import Array, dot, unit
 from ...geometry.mesh import Mesh
 from ...geometry.plane_field import Poses
-from ...geometry.points import local_planes
+from ...geometry.points import local_planes, quick_tree
 from ...inference.findings import Finding
 from ...inference.search.links import Links
 from ...inference.search.skeleton import Skeleton
@@ -107,7 +107,7 @@ class _Sheet:
     """Meshes as the tangent planes at their sites."""
 
     def __init__(self, meshes: Sequence[Mesh]) -> None:
-        self.tree = cKDTree(np.vstack([mesh.vertices[:SITES] for mesh in meshes]))
+        self.tree = quick_tree(np.vstack([mesh.vertices[:SITES] for mesh in meshes]))
         self.normals = np.vstack([mesh.normals[:SITES] for mesh in meshes])
 
     def heights(self, points: Array) -> tuple[Array, Array, Array]:
@@ -145,30 +145,26 @@ def _closed_canals(
     """Filling each slice's holes, as converters of contours do, puts a lid across the canal."""
     if evidence.noise.deviation > CANAL_NOISE_MM or evidence.spacing > 1.5 * TUBE_MM:
         return []
-    hidden, tree = {}, cKDTree(evidence.points, balanced_tree=False, compact_nodes=False)
+    hidden = {}
     for part in parts:
         mean, shape = model.mean_shape(part.level), model.shape(replace(part.state, residual=None))
         pose, marks = part.state.pose, model.template_of(part.level).locate(shape)
         size = np.sqrt(shape.var(0).sum() / mean.var(0).sum())
         pedicles = np.mean([point for name, point in marks.items() if "pedicle" in name], axis=0)
         tubes = pedicles[:2] + size * np.mgrid[-3:4:1.5, -2:12:1.5].reshape(2, -1).T
-        middle = np.append(
-            tubes[cKDTree(shape[:SITES, :2], 64, False).query(tubes)[0].argmax()], pedicles[2]
-        )
-        near = evidence.points[tree.query_ball_point(pose(middle), 30.0 * pose.scale)]
+        middle = np.append(tubes[cdist(tubes, shape[:SITES, :2]).min(1).argmax()], pedicles[2])
+        near = evidence.points[cdist(pose(middle)[None], evidence.points)[0] < 30.0 * pose.scale]
         if len(near) < FEW_POINTS or part.seen.mean() < LEAST_SEEN:
             continue
         near, height = pose.inverse()(near), np.ptp(shape[mean[:, 1] < 0, 2])
+        least = CLOSED_SHARE * np.pi * (TUBE_MM * size * pose.scale / evidence.spacing) ** 2
         tubes = tubes[np.linalg.norm(tubes - middle[:2], axis=1) < 4.0]
         met = cdist(near[:, :2], tubes) < TUBE_MM * size
         rows = met.any(1) & (np.abs(near[:, 2] - middle[2]) < 0.7 * height)
+        if np.percentile(met[rows].sum(0), 25) < least:  # open, whichever way its points face
+            continue
         met = met[rows][np.abs(local_planes(near, near[rows])[1][:, 2]) > LID_COSINE].sum(0)
-        closed = (
-            np.percentile(met, 25)
-            * evidence.spacing**2
-            / (np.pi * (TUBE_MM * size * pose.scale) ** 2)
-        )
-        if closed > CLOSED_SHARE:
+        if np.percentile(met, 25) > least:
             outward = shape[:, :2] - middle[:2]
             reach = np.linalg.norm(outward, axis=1)
             facing = dot((part.surface.normals @ pose.rotation)[:, :2], outward) < -0.5 * reach

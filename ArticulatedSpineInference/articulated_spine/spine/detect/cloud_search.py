@@ -1,14 +1,14 @@
 """Finding the spine in points whose labels, or whose axes, may be false."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from ...errors import InputError, NoSpineError
 from ...geometry.arrays import Array
+from ...geometry.points import quick_tree
 from ...geometry.similarity import Similarity, frame_from_axes
 from ...inference.search.point_fitter import PointFitter
 from ..levels import SACRUM, USUAL, in_order
@@ -37,7 +37,7 @@ class Found:
     run: tuple[str, ...]  # the levels from the first found to the last
     owners: Array | None  # the level of each point
     named: bool  # whether those levels are the input's own
-    axes: Array | None  # as `Detection.axes`
+    axes: Array | None = None  # as `Detection.axes`
     rejected: str = ""  # why the input's own names were set aside
     distorted: bool = False
 
@@ -50,6 +50,8 @@ def search(
     offered, rejected = _offered(fitter, owners, labels, levels), ""
     poses = fitter.search(offered, owners, UPRIGHT if upright else None)
     judged = [name for name in poses if name != SACRUM]  # the model has only its top
+    if not upright and owners is None:  # nothing was taken on trust
+        return _found(fitter, poses, offered)
     axes, share = np.eye(3) if upright else None, _explained(fitter, poses, owners, judged)
     unnamed, free, distorted = _offered(fitter, None, (), levels), None, False
     if upright and np.median(share) < EXPLAINED:
@@ -87,17 +89,20 @@ def search(
                 rejected, distorted = "", bool(rejected)
             if rejected:
                 poses, offered, labels = free, unnamed, ()
+    found = _found(fitter, poses, offered, labels, owners)
+    return replace(found, axes=axes, rejected=rejected, distorted=distorted)
+
+
+def _found(
+    fitter: PointFitter,
+    poses: Poses,
+    offered: tuple[str, ...],
+    labels: tuple[str, ...] = (),
+    owners: Array | None = None,
+) -> Found:
     places = [offered.index(name) for name in (*poses, *labels)]
     owners = owners if labels else _segment_owners(fitter, poses)
-    return Found(
-        poses,
-        offered[min(places) : max(places) + 1],
-        owners,
-        bool(labels),
-        axes,
-        rejected,
-        distorted,
-    )
+    return Found(poses, offered[min(places) : max(places) + 1], owners, bool(labels))
 
 
 def _offered(
@@ -133,9 +138,13 @@ def _explained(
     """
     sites = np.array([pose(fitter.model.mean_shape(name)[:SITES]) for name, pose in poses.items()])
     points, near = fitter.cloud.points, NEAR_GRAINS * fitter.skeleton.grain
-    close = cKDTree(sites.reshape(-1, 3)).query(points[:JUDGED_POINTS])[0] < near
+
+    def beside(these: Array, those: Array) -> Array:
+        return quick_tree(those).query(these, distance_upper_bound=near)[0] < near
+
+    close = beside(points[:JUDGED_POINTS], sites.reshape(-1, 3))
     if owners is None:
-        return np.maximum((cKDTree(points).query(sites)[0] < near).mean(1), close.mean())
+        return np.maximum(beside(sites[:, : SITES // 4], points).mean(1), close.mean())
     rows = owners[:JUDGED_POINTS] == np.array(labels)[:, None]
     return ((rows & close).sum(1) + 1) / (rows.sum(1) + 1)
 
@@ -143,7 +152,7 @@ def _explained(
 def _held(fitter: PointFitter, poses: Poses, owners: Array, labels: Sequence[str]) -> Array:
     """(labels, parts): the share of each label's points that lies on each posed mean shape."""
     sites = [pose(fitter.model.mean_shape(name)[:300]) for name, pose in poses.items()]
-    gaps, nearest = cKDTree(np.vstack(sites)).query(fitter.cloud.points[::10])
+    gaps, nearest = quick_tree(np.vstack(sites)).query(fitter.cloud.points[::10])
     on = (nearest[:, None] // 300 == np.arange(len(sites))) & (gaps < 3 * fitter.skeleton.grain)[
         :, None
     ]

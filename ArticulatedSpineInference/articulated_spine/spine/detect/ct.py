@@ -18,7 +18,7 @@ from ...io.volumes.volume import Volume
 from ...model.model import Model
 from ...parallel import thread_map
 from ...progress import Progress, silent, within
-from ..levels import SACRUM
+from ..levels import SACRUM, template_of
 from .ct_column import ROUGH_SCHEDULE, open_ends, with_shapes
 from .ct_flags import endplate_findings, flag_findings, flagged, with_joints_flagged
 from .ct_header import locate
@@ -76,15 +76,27 @@ class CtDetector:
     ) -> list[FittedPart]:
         known = [candidate.state_as(self.model, name) for name, candidate in candidates.items()]
         states = self.model.condition(known, names)
-        return self._stages(states, ROUGH_SCHEDULE + FINE_SCHEDULE, silent)[0]
+        top, bottom = (
+            bool(
+                (part := name in candidates and candidates[name].part)
+                and template_of(part.level) == template_of(name)
+            )
+            for name in (names[0], names[-1])
+        )
+        wanted = slice(int(top), len(names) - bottom)
+        return self._stages(states, ROUGH_SCHEDULE + FINE_SCHEDULE, silent, wanted)[0]
 
     def _stages(
-        self, states: Sequence[PartState], schedule: tuple[float, ...], progress: Progress
+        self,
+        states: Sequence[PartState],
+        schedule: tuple[float, ...],
+        progress: Progress,
+        wanted: slice = slice(None),
     ) -> tuple[list[FittedPart], Posterior]:
         model, evidence, settings = self.model, self._evidence, self.settings
         shaped = fit_parts(model, states, evidence, settings, schedule, within(progress, 0, 0.5))
         parts = fitted_parts(
-            model, shaped, evidence, settings, REFINE_ROUNDS, within(progress, 0.5, 1)
+            model, shaped, evidence, settings, REFINE_ROUNDS, within(progress, 0.5, 1), wanted
         )
         return thread_map(lambda part: flagged(model, part, evidence), parts), shaped
 

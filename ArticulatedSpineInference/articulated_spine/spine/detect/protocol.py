@@ -56,7 +56,10 @@ class Detector(Protocol):
     def finish(
         self, names: Sequence[str], candidates: Mapping[str, Candidate], progress: Progress
     ) -> list[FittedPart]:
-        """Stages 3 to 5 for a run of levels. The model places those that have no candidate."""
+        """Stages 3 to 5 for a run of levels. The model places those that have no candidate.
+
+        A finished one at either end, whose template is unchanged, need not be returned.
+        """
         ...
 
     def evidence_for(self, part: FittedPart, neighbours: Sequence[FittedPart]) -> Evidence:

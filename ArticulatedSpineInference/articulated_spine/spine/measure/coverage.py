@@ -38,8 +38,8 @@ class Coverage:
 
     def doubted(self, vertices: Array | slice, share: float = 1.0) -> str | None:
         """The reason of a finding that leaves under this share of these vertices beyond doubt."""
-        asked = np.arange(len(self.part.seen))[vertices]
         for finding in self._doubts:
+            asked = np.arange(len(self.part.seen))[vertices]
             sound = ~np.isin(asked, finding.vertices.get(self.part.level, asked))
             if sound.sum() < share * len(asked):
                 return finding.reason
@@ -48,9 +48,13 @@ class Coverage:
     def out_of_view(self, region: str, vertices: Array | slice) -> str | None:
         if self.unfounded:
             return self.unfounded
-        points = self.part.surface.vertices[vertices]
-        if self.grid and in_field(self.grid, points, BORDER_MM).sum() < IN_VIEW_SHARE * len(points):
-            return f"{region} is cut by the scan's border"
+        if grid := self.grid:
+            mesh = self.part.surface
+            shown = mesh.once(
+                (in_field, grid.key), lambda: in_field(grid, mesh.vertices, BORDER_MM)
+            )
+            if shown[vertices].sum() < IN_VIEW_SHARE * len(shown[vertices]):
+                return f"{region} is cut by the scan's border"
         return None
 
     def unseen(self, region: str, vertices: Array | slice, share: float = SEEN_SHARE) -> str | None:
@@ -69,9 +73,12 @@ class Coverage:
         return self.doubted(self._near(point), SOUND_SHARE) if self._doubts else None
 
     def _near(self, point: Array) -> Array:
-        offsets = self.part.surface.vertices - point
-        squared = dot(offsets, offsets)
-        return np.flatnonzero(squared <= squared.min() + NEAR_MM**2)
+        def find() -> Array:
+            offsets = self.part.surface.vertices - point
+            squared = dot(offsets, offsets)
+            return np.flatnonzero(squared <= squared.min() + NEAR_MM**2)
+
+        return self.part.surface.once(("near", point.tobytes()), find)
 
     def turn_sd_deg(self, vertices: Array | slice, length: float, share: float) -> float:
         """Of a region this long, whose ends err by this share of its surface's uncertainty."""

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from ...errors import InputError
-from ...geometry.arrays import Array
+from ...geometry.arrays import Array, cross
 from ...geometry.similarity import frame_from_axes
 from ..levels import ORDER, SACRUM, parse_level
 from .body import Plane
@@ -81,9 +81,7 @@ class Column:
         front. The normal would not do: a patient who lies a little rolled would seem scoliotic.
         """
         left = np.sum([plane.across for plane in planes], axis=0) @ self.axes
-        back = (
-            np.sum([np.cross(plane.normal, plane.across) for plane in planes], axis=0) @ self.axes
-        )
+        back = np.sum([cross(plane.normal, plane.across) for plane in planes], axis=0) @ self.axes
         coronal, sagittal = np.degrees(np.arctan2([-left[2], back[2]], [left[0], back[1]]))
         return float(coronal), float(sagittal)
 

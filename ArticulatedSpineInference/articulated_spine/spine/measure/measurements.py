@@ -13,7 +13,6 @@ from ...geometry.arrays import Array, unit
 from ...geometry.similarity import frame_from_axes
 from ...inference.state import Fit
 from ...io.volumes.volume import Volume
-from ...parallel import thread_map
 from ..levels import ORDER, SACRUM
 from .curves import (
     SAGITTAL_SPANS,
@@ -124,7 +123,7 @@ def measure(
 ) -> Measurements:
     """Measure the fitted surfaces. `image` is the CT; `grid` bounds what was in view."""
     parts = (*fit.parts, fit.sacrum) if fit.sacrum else fit.parts
-    chain = dict(thread_map(lambda part: (part.level, Anatomy.of(part, grid or image)), parts))
+    chain = {part.level: Anatomy.of(part, grid or image) for part in parts}
     centres = {part.level: part.body_center for part in fit.parts}
     axes = np.eye(3)
     if not fit.patient_frame:

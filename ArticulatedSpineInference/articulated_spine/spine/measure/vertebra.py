@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
 from ...geometry.arrays import Array
-from ...geometry.mesh import Mesh
+from ...geometry.mesh import Found
 from ...geometry.similarity import frame_from_axes
 from ...inference.state import FittedPart
 from ...io.volumes.volume import Volume
@@ -29,18 +28,11 @@ WALL_SHARE = 0.85  # of each wall must be seen: a hidden wall spoils a width, a 
 STATION = "a part of an endplate"
 UNUSUAL = ("C1", "C2")
 
-Found = TypeVar("Found")
-# A correction leaves most surfaces as they were, so what is found on them is kept while they live.
-_found: WeakKeyDictionary[Mesh, dict[Hashable, Any]] = WeakKeyDictionary()
-
 
 def _once(find: Callable[..., Found], part: FittedPart, *regions: Any) -> Found:
     """`find(part, *regions)`, where the regions follow from the part."""
-    known = _found.setdefault(part.surface, {})
     frame = np.concatenate([*part.rotation, *part.landmarks.values()]).tobytes()
-    if (key := (find, template_of(part.level), frame)) not in known:
-        known[key] = find(part, *regions)
-    return known[key]
+    return part.surface.once((find, template_of(part.level), frame), lambda: find(part, *regions))
 
 
 def _regions(part: FittedPart) -> tuple[Body | None, dict[str, Pedicle]]:

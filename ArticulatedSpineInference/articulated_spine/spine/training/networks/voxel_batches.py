@@ -121,7 +121,7 @@ class Bumps:
     def __init__(self, surface: Surface, truth: Array, rng: np.random.Generator) -> None:
         rows = rng.integers(len(truth), size=rng.integers(2, 9))
         size = 0.7 if surface.name.startswith("C") else 1.0
-        self.radii = size * np.exp(rng.uniform(*np.log(BUMP_MM), len(rows)))
+        self.radii = size * np.exp(rng.uniform(*np.log(BUMP_MM), size=len(rows)))
         heights = self.radii * rng.uniform(-STEEPEST, STEEPEST, len(rows))
         if surface.name[0] in "TL" and rng.random() < DENTED_SHARE:
             rows[0] = rng.choice(np.flatnonzero(on_endplates(surface.template, len(truth))))
