@@ -38,7 +38,6 @@ from articulated_spine.spine.naming import (
     THORACIC_SHARES,
     _places,
     appearance,
-    name_chain,
 )
 from articulated_spine.spine.simulate.ultrasound import ultrasound_sweep
 from articulated_spine.spine.training.dataset import Dataset
@@ -146,7 +145,9 @@ def marginals(found, temper, power):
         looks, priors, names = namings(count)
         for start in (starts := range((total - count) % STRIDE, total - count + 1, STRIDE)):
             truth = np.array(found["truth"][start : start + count])
-            scores = chains.tempered(found["scores"][start : start + count], temper, power)
+            scores = chains.tempered(
+                found["scores"][start : start + count], found["kind"], temper, power
+            )
             logs = np.log((looks * np.exp(scores)).sum(2) + 1e-300).sum(1) + priors
             given, chances = names[logs.argmax()], softmax(logs)
             groups = [[*chains.NAME_TRUST].index(group) for group in chains.groups_of(given)]
@@ -235,18 +236,15 @@ def evaluation():
     model, rows = asp.load_model(), []
     for path in sorted(DATA.glob("evaluation/*/labels.nii.gz"), reverse=True):
         labels = read_volume(path)
-        detector = detector_for(model, merged(labels), asp.Settings())
         try:
-            found = detector.detect((), silent).chain
+            result = SpineFitter(model, detector_for(model, merged(labels), asp.Settings())).fit()
         except asp.NoSpineError:
             print(f"  {path.parent.name}: refused")
             continue
-        naming = name_chain(np.array([each.scores for each in found]))
-        given, trust = np.array(naming.levels), chains.KIND_TRUST[detector._work.kind]
-        trusts = [trust * chains.NAME_TRUST[group] for group in chains.groups_of(given)]
-        truth = [label_under(labels, model.surface(each.state).mesh) for each in found]
-        own = np.array([naming.confidence * trusts >= SURE_NAME, given == truth])
-        sure, right = own[:, given != SACRUM]
+        given = np.array([part.level for part in result.parts])
+        truth = [label_under(labels, part.surface) for part in result.parts]
+        sure = np.array([part.confidence >= SURE_NAME for part in result.parts])
+        right = given == truth
         rows += zip(sure, right, strict=True)
         print(
             f"  {path.parent.name}: {' '.join(truth)} as {given[0]}-{given[-1]}; "

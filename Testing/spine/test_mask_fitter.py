@@ -12,7 +12,11 @@ from articulated_spine.inference.labels import grid_around
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.io.volumes.segmentation import segmentation_from_labels
 from articulated_spine.io.volumes.volume import Volume
+from articulated_spine.progress import silent
 from articulated_spine.results.evaluation import evaluate
+from articulated_spine.spine.detect.cloud_chain import HEAD_START, at_junctions
+from articulated_spine.spine.fitter import detector_for
+from articulated_spine.spine.levels import USUAL, parse_levels
 from Benchmarks.cloud_cases import surface_distance
 from Benchmarks.measurements.direct import Label, lengths
 from sampled_spines import shipped, spine
@@ -159,3 +163,27 @@ def test_a_wrong_scheme_is_refused():
         fit(label_map((1, 2, 3)), label_scheme="mine")
     with pytest.raises(asp.InputError, match="No label of this segmentation"):
         fit(label_map((1, 2, 3)), label_scheme="totalsegmentator2")
+
+
+def test_a_sacral_segment_in_a_merged_mask_is_no_vertebra(real_data):
+    labels = read_volume(real_data / "labelled" / "s0327" / "labels.nii.gz")
+    lumbar = np.isin(labels.voxels, range(20, 27)).astype(np.uint8)
+    # With room for one vertebra more, the search puts it on the sacrum.
+    detector = detector_for(
+        shipped(), segmentation_from_labels(replace(labels, voxels=lumbar)), asp.Settings()
+    )
+    *_, last, sacrum = detector.detect(parse_levels("T12-L6"), silent).chain
+    centres = apply_affine(np.linalg.inv(labels.lps_from_ijk), last.state.pose.translation)
+    assert labels.voxels[tuple(centres.round().astype(int)[::-1])] == 24
+    assert sacrum.state.name == "S1"
+
+
+def test_a_first_lumbar_vertebra_that_began_as_t12_still_votes_lumbar(real_data):
+    labels = read_volume(real_data / "labelled" / "verse008" / "labels.nii.gz")
+    merged = segmentation_from_labels(replace(labels, voxels=(labels.voxels > 0).view(np.uint8)))
+    detector = detector_for(shipped(), merged, asp.Settings())
+    chain = detector.detect(parse_levels("T11-L4"), silent).chain
+    work = detector._work
+    chain = [replace(each, scores=raw) for each, raw in zip(chain, work.raw_scores, strict=True)]
+    scores = at_junctions(detector._fitter, chain, work.shaped)[1].scores
+    assert scores[USUAL.index("L1")] > scores[USUAL.index("T12")] + HEAD_START

@@ -1,7 +1,8 @@
 """The names of the vertebrae, their order and their numbers."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -68,3 +69,9 @@ def parse_levels(text: str) -> tuple[str, ...]:
             raise InputError(f"Give levels from head to foot: {ends[-1]}-{ends[0]}, not {span}.")
         names += [name for name in run if name != "T13" or name in ends]
     return tuple(names)
+
+
+def unusual_ends(run: Sequence[str]) -> list[str]:
+    """The last vertebra of each region that has one more or less than usual."""
+    ends = [above for above, below in pairwise(run) if below in ("L1", SACRUM)]
+    return [name for name in ends if name in ("T11", "T13", "L4", "L6")]

@@ -20,7 +20,7 @@ from ..model.model import Model
 from .claims import NamedChain
 from .density_review import density_findings
 from .detect.protocol import Detection
-from .levels import SACRUM
+from .levels import SACRUM, unusual_ends
 from .measure.values import SIDES_UNKNOWN, SIZE_UNKNOWN
 from .spacing import broken_joints, misplaced, stride
 
@@ -138,13 +138,10 @@ def _names(case: Case) -> Iterator[Finding]:
 
 
 def _counts(case: Case) -> Iterator[Finding]:
-    for above, below in pairwise(part.level for part in case.parts):
-        if below in ("L1", SACRUM) and above in ("T11", "T13", "L4", "L6"):
-            region = "thoracic" if below == "L1" else "lumbar"
-            message = (
-                f"This column is counted with {above[1:]} {region} vertebrae, which is unusual."
-            )
-            yield Finding("unusual count", message, (above,))
+    for last in unusual_ends([part.level for part in case.parts]):
+        region = "thoracic" if last[0] == "T" else "lumbar"
+        message = f"This column is counted with {last[1:]} {region} vertebrae, which is unusual."
+        yield Finding("unusual count", message, (last,))
 
 
 def _spacing(case: Case) -> Iterator[Finding]:

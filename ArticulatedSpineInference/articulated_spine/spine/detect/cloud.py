@@ -34,7 +34,7 @@ from ...model.model import Model
 from ...progress import Progress, within
 from ..label_names import level_of
 from ..levels import SACRUM
-from .cloud_chain import TEMPERS, across_templates, chain_of, kind_of, tempered, trusted
+from .cloud_chain import at_junctions, chain_of, kind_of, tempered, trusted
 from .cloud_flags import misplacement, point_findings
 from .cloud_search import ONLY_SACRUM, search
 from .protocol import Candidate, Detection
@@ -124,10 +124,10 @@ class CloudDetector:
         if all(candidate.source == SACRUM for candidate in chain):
             raise NoSpineError(ONLY_SACRUM)
         if not (found.named or levels):
-            chain = across_templates(fitter, chain, shaped)
+            chain = at_junctions(fitter, chain, shaped)
         raw = np.array([each.scores for each in chain])
         kind = kind_of(shaped.evidence, sum(each.shown for each in chain))
-        scores = tempered(raw, TEMPERS[kind])
+        scores = tempered(raw, kind)
         detection = Detection(
             [replace(each, scores=own) for each, own in zip(chain, scores, strict=True)],
             found.named,

@@ -7,12 +7,14 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import cKDTree
 
+from ...evidence.bone import on_endplates
 from ...evidence.points import PointEvidence
 from ...geometry.arrays import Array
+from ...geometry.points import quick_tree
 from ...inference.search.point_fitter import PointFitter, Shaped
 from ...inference.state import FittedPart, PartState
 from ...model.model import Model
-from ..levels import SACRUM, USUAL
+from ..levels import SACRUM, USUAL, unusual_ends
 from .protocol import Candidate
 
 # A vertebra with less than this share of its better neighbour's points is not there.
@@ -21,6 +23,7 @@ PRESENT_SHARE = 0.2
 ASTRAY, ASTRAY_MM = 2.2, 1.6
 BESIDE_ASTRAY = 0.8  # of that, for the next one: a whole sacrum passes for two or three vertebrae
 OWN_MM, APART_MM, SITES = 3.0, 5.0, 1500  # a point's distance from its vertebra, and from the next
+PLATES_COMPARED, PLATE_MM, PLATE_SHARE = 5, 2.0, 0.6
 SQUEEZED = 0.7  # of the length of two links
 FEW_POINTS, SPARSE_POINTS = (
     18,
@@ -35,11 +38,15 @@ RUN_POWER = 1
 # like a usual one. A run that starts at T1 or above is counted down to its last rib.
 KIND_TRUST = {"detailed": 1.0, "noisy": 0.94, "sparse": 0.93, "few": 0.96, "one side": 0.93}
 NAME_TRUST = {"counted": 0.96, "thoracic": 0.9, "lumbar": 0.96}
+UNUSUAL_TRUST = 0.75  # people count an unusual column in more ways than one
 
-USUAL_RUN = 6
+USUAL_RUN, FIRST_LUMBAR = 6, USUAL.index("L1")
+MOST_RIB_VOTE = 3.0  # one vertebra in twenty at the junction looks like its neighbour
 SOFT_PENALTY = 4.0  # past this, a vertebra's vote against a name grows only as its logarithm
 # Against a name of another template, for each level away. The sacrum is a less sure sign.
 UNLIKE_PENALTY, SACRUM_PENALTY = 20.0, 6.0
+JUNCTIONS = {"C7": "T1", "T1": "C7", "T12": "L1", "L1": "T12"}
+HEAD_START = 30.0  # more than a name's score gains from the mesh having begun under it
 LEAST_TRIED_POINTS, JUNCTION_POINTS, JUNCTION_REACH_MM = 4, 500, 6.0
 
 
@@ -63,6 +70,8 @@ def chain_of(shaped: Shaped, may_end: bool, counted: bool) -> list[Candidate]:
         limit = max(ASTRAY * np.median(misses[shown]), ASTRAY_MM)
         astray = ndimage.binary_propagation(misses > limit, mask=misses > BESIDE_ASTRAY * limit)
         astray[1:] |= astray[:-1] & (names[1:] == SACRUM)
+        if may_end and evidence.detailed and not evidence.one_sided:
+            astray |= _in_sacrum(model, states, evidence, np.flatnonzero(shown & ~astray))
     scores = posterior.level_scores()
     first, last = np.flatnonzero(shown & ~astray)[[0, -1]]
     chain = [
@@ -79,6 +88,29 @@ def chain_of(shaped: Shaped, may_end: bool, counted: bool) -> list[Candidate]:
         foot = model.condition([chain[-1].state_as(model, "L5")], ("L5", SACRUM))[1]
         chain.append(Candidate(foot, _raw_scores({SACRUM: 0.0}), SACRUM))
     return chain
+
+
+def _in_sacrum(
+    model: Model, states: Sequence[PartState], evidence: PointEvidence, places: Array
+) -> Array:
+    """A sacral segment passes for a lumbar vertebra in all but this: it has no lower endplate.
+
+    True from the first such one among `places` down, if the run goes on to the sacrum.
+    """
+    places = np.array([n for n in places if states[n].name[0] in "TL"][-PLATES_COMPARED:], int)
+    rows, reach = np.arange(len(states)), max(PLATE_MM, evidence.spacing)
+    if states[-1].name != SACRUM or len(places) < 3:
+        return rows < 0
+    tree, shares = quick_tree(evidence.points), []
+    for surface in (model.surface(states[n]) for n in places):
+        lower = on_endplates(surface.template, SITES) & (
+            surface.template.mesh.normals[:SITES, 2] < 0
+        )
+        sites = surface.mesh.vertices[:SITES][lower]
+        bare = np.isinf(tree.query(sites, distance_upper_bound=reach)[0])
+        shares.append(1 - np.mean(bare & ~evidence.field.at_cut(sites, reach)))
+    last_free = places[np.array(shares) >= PLATE_SHARE * max(shares)][-1]
+    return (rows > last_free) & (last_free < places[-1])
 
 
 def _raw_scores(own: Mapping[str, float]) -> Array:
@@ -102,33 +134,43 @@ def _squeezed(model: Model, above: PartState, state: PartState, below: PartState
     return bool(gap < SQUEEZED * room * above.pose.scale)
 
 
-def across_templates(
+def at_junctions(
     fitter: PointFitter, chain: Sequence[Candidate], shaped: Shaped
 ) -> list[Candidate]:
-    """Scores compare names of one template only, so try those at its ends under the next one."""
+    """Fit a vertebra at the end of a region again, under the next region's name.
+
+    Scores compare names of one template only. And a mesh that began as T12 does not reach out
+    along a lumbar process, so it would always count the column as a usual one.
+    """
     tried, points, model = list(chain), shaped.evidence.points, fitter.model
     for place, each in enumerate(chain):
-        name = each.state.name
-        other = ({"C7": "T1", "T1": "C7"} | ({} if place else {"C2": "C3", "C3": "C2"})).get(name)
+        name, scores = each.state.name, each.scores.copy()
+        other = (JUNCTIONS | ({} if place else {"C2": "C3", "C3": "C2"})).get(name)
         if not other or not each.shown:
+            continue
+        lead = scores[USUAL.index(name)] - scores[USUAL.index(other)]
+        if lead > HEAD_START or (np.isfinite(lead) and not shaped.evidence.detailed):
             continue
         around = range(max(place - 1, 0), min(place + 2, len(chain)))
         sites = [model.surface(chain[n].state).mesh.vertices[:500] for n in around]
-        nearest = cKDTree(np.vstack(sites)).query(points, 1, 0, 2, JUNCTION_REACH_MM)[1]
+        nearest = quick_tree(np.vstack(sites)).query(points, 1, 0, 2, JUNCTION_REACH_MM)[1]
         own = points[nearest // 500 == place - around.start][:JUNCTION_POINTS]
         if len(own) < LEAST_TRIED_POINTS:
             continue
         starts = [each.state.pose]
-        if name != "T1" and place + 1 < len(chain):
+        if name[0] == "C" and place + 1 < len(chain):
             # The wrong template may have been pulled askew, so start from below too.
             link = model.link(USUAL[USUAL.index(other) + 1])
             starts.append(chain[place + 1].state.pose @ link.mean.inverse())
         trials = (fitter.trial({other: start}, [other], own) for start in starts)
         gain, poses = max(trials, key=lambda trial: trial[0])
         gain -= fitter.trial({name: each.state.pose}, [name], own)[0]
-        scores = each.scores.copy()
-        scores[USUAL.index(other)] = scores[USUAL.index(name)] + gain
-        state = PartState(name, poses[other]) if gain > 0 else each.state
+        state = each.state
+        if np.isfinite(lead):
+            scores[[level[0] == other[0] for level in USUAL]] += gain + lead
+        else:
+            scores[USUAL.index(other)] = scores[USUAL.index(name)] + gain
+            state = PartState(name, poses[other]) if gain > 0 else state
         tried[place] = replace(each, state=state, scores=scores)
     return tried
 
@@ -143,12 +185,17 @@ def kind_of(evidence: PointEvidence, vertebrae: int) -> str:
     return "few" if count < FEW_POINTS else "sparse" if count < SPARSE_POINTS else "noisy"
 
 
-def tempered(raw: Array, temper: float, power: float = RUN_POWER) -> Array:
+def tempered(raw: Array, kind: str, temper: float = 0, power: float = RUN_POWER) -> Array:
     """(n, 25): a run's scores as evidence of its names, from those that its shapes gave."""
-    every, scores = np.arange(len(USUAL)), np.zeros(raw.shape)
-    for row, own in zip(scores, raw * temper * (USUAL_RUN / len(raw)) ** power, strict=True):
+    every, scores, temper = np.arange(len(USUAL)), np.zeros(raw.shape), temper or TEMPERS[kind]
+    for row, own in zip(scores, raw * temper, strict=True):
         if len(places := np.flatnonzero(np.isfinite(own))):
-            values = -SOFT_PENALTY * np.log1p((own[places].max() - own[places]) / SOFT_PENALTY)
+            gaps = own[places].max() - own[places]
+            values = -SOFT_PENALTY * np.log1p(gaps * (USUAL_RUN / len(raw)) ** power / SOFT_PENALTY)
+            # Whether a vertebra bore ribs is its own evidence, which a long run does not weaken.
+            other = (places >= FIRST_LUMBAR) != (places[gaps.argmin()] >= FIRST_LUMBAR)
+            if kind == "detailed" and other.any():
+                values[other] -= min(gaps[other].min(), MOST_RIB_VOTE)
             beyond = np.abs(every - every.clip(places[0], places[-1]))
             penalty = SACRUM_PENALTY if USUAL[places[0]] == SACRUM else UNLIKE_PENALTY
             row[:] = np.interp(every, places, values) - beyond * penalty
@@ -163,8 +210,9 @@ def groups_of(names: Sequence[str]) -> list[str]:
 
 def trusted(parts: Sequence[FittedPart], kind: str) -> list[FittedPart]:
     """The parts, with the confidence that names from shapes alone have earned."""
-    groups = groups_of([part.level for part in parts])
+    groups = groups_of(names := [part.level for part in parts])
+    trust = KIND_TRUST[kind] * (UNUSUAL_TRUST if unusual_ends(names) else 1)
     return [
-        replace(part, confidence=part.confidence * KIND_TRUST[kind] * NAME_TRUST[group])
+        replace(part, confidence=part.confidence * trust * NAME_TRUST[group])
         for part, group in zip(parts, groups, strict=True)
     ]
