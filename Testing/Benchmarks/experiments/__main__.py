@@ -7,7 +7,16 @@ import sys
 import time
 from importlib import import_module
 
-EXPERIMENTS = ("dimensions", "robustness", "comparison", "ablation", "real_curves", "arm", "scale")
+EXPERIMENTS = (
+    "dimensions",
+    "robustness",
+    "comparison",
+    "ablation",
+    "priors",
+    "real_curves",
+    "arm",
+    "scale",
+)
 
 for name in sys.argv[1:] or EXPERIMENTS:
     if name not in EXPERIMENTS:

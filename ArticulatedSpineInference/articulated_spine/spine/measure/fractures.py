@@ -85,8 +85,13 @@ def _shaped_as(level: str, last_lumbar: str | None) -> str:
     return "L4" if (level, last_lumbar) == ("L5", "L6") else BORROWED.get(level, level)
 
 
+def loss_of(losses: Array) -> float:
+    """The greatest. Where all three heights fell alike, that would only pick their noise."""
+    return float(losses.mean() if losses.min() >= TYPE_SHARE * losses.max() else losses.max())
+
+
 def grade_of(losses: Array) -> int:
-    return sum(round(float(losses.max()), 2) >= least for least in GRADES_PERCENT)
+    return sum(round(loss_of(losses), 2) >= least for least in GRADES_PERCENT)
 
 
 def add_fracture(measures: MeasurementSet, losses: Array, doubt: str | None) -> None:
@@ -94,7 +99,7 @@ def add_fracture(measures: MeasurementSet, losses: Array, doubt: str | None) -> 
     if doubt:
         measures.withhold(FRACTURE, doubt)
         return
-    measures.put(None, height_loss_percent=max(losses.max(), 0))
+    measures.put(None, height_loss_percent=max(loss_of(losses), 0))
     measures.values["genant_grade"] = grade = grade_of(losses)
     if not grade:
         measures.withhold(["genant_type"], "there is no fracture")
