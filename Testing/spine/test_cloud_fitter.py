@@ -14,6 +14,7 @@ from articulated_spine.inference.state import PartState
 from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.points.mesh_files import read_mesh
 from articulated_spine.io.volumes.files import read_volume
+from articulated_spine.spine.detect.cloud_chain import _present, _squeezed
 from articulated_spine.spine.levels import parse_levels
 from articulated_spine.spine.measure.measurements import measure
 from articulated_spine.spine.measure.values import VAGUE
@@ -254,3 +255,14 @@ def test_a_hip_bone_is_refused(real_data):
     hip = mask_shells(context.voxels == 31, context.lps_from_ijk)
     with pytest.raises(NoSpineError, match="another bone"):
         fit(hip.sample(4000, np.random.default_rng(0))[0])
+
+
+def test_a_few_stolen_points_beyond_a_gap_make_no_vertebra():
+    claims = np.array([0.7, 0, 0, 0, 1.0, 5.2, 6.2, 0, 6.0, 2.0])
+    assert np.flatnonzero(_present(claims, claims)).tolist() == [5, 6, 8, 9]
+
+
+def test_a_gap_holds_only_as_many_vertebrae_as_it_has_room_for():
+    states = shipped().mean_states(parse_levels("T7-T10"))
+    assert not _squeezed(shipped(), states)
+    assert _squeezed(shipped(), [*states[:-1], replace(states[-1], pose=states[-2].pose)])

@@ -1,12 +1,13 @@
 """CT fits with the shipped model. It saw the real scans, so these prove behaviour, not accuracy."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import articulated_spine as asp
-from articulated_spine.evidence.sampling import cropped, sample
+from articulated_spine.evidence.sampling import cropped, sample, thickened
 from articulated_spine.geometry.crossings import crossing_faces
 from articulated_spine.geometry.mesh import join
 from articulated_spine.geometry.polydata import signed_distance
@@ -14,6 +15,7 @@ from articulated_spine.geometry.similarity import Similarity, frame_from_axes
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.io.volumes.volume import Volume
 from articulated_spine.results.evaluation import evaluate
+from articulated_spine.spine.detect.ct_flags import with_joints_flagged
 from articulated_spine.spine.levels import column as whole_column
 from articulated_spine.spine.simulate import ct as synthesis
 from articulated_spine.spine.simulate.phantom import Phantom
@@ -284,3 +286,34 @@ def test_an_unusual_column_is_counted_or_doubted_with_the_truth_as_runner_up(tho
     truth = names[:-1]
     assert result.levels == truth or (result.needs_review and result.fit.runner_up == truth)
     assert any("unusual" in warning for warning in result.warnings)
+
+
+def test_only_a_lump_that_hangs_on_the_vertebra_is_loose_bone(session, column):
+    result = session.fit()
+    surface = result.model.surface(at(result, column, "L1").state)
+    read = session._fitter.detector._evidence.bone(surface)
+    front = np.argwhere(read.logits.voxels > 0)
+    k, j, i = front[front[:, 1].argmin()]
+
+    def doubted_with(box):
+        bone = copy(read)
+        vars(bone).pop("_known", None)
+        bone.scan, bone.logits = (
+            replace(v, voxels=v.voxels.copy()) for v in (read.scan, read.logits)
+        )
+        bone.scan.voxels[box], bone.logits.voxels[box] = 400, -1
+        return bone.doubtful()
+
+    assert doubted_with(np.s_[k - 4 : k + 4, j - 8 : j, i - 4 : i + 4]) > read.doubtful() + 0.2
+    assert doubted_with(np.s_[:8, :8, :8]) == pytest.approx(read.doubtful(), abs=0.02)
+
+
+def test_slices_that_may_hide_a_disc_show_no_fusion(column):
+    session = asp.Session(scan_of(column, _fusion(column)))
+    parts = [replace(part, flags=(), level="T2") for part in session.fit()]
+    evidence = copy(session._fitter.detector._evidence)
+    assert any("fused" in part.flags for part in with_joints_flagged(parts, evidence))
+    evidence.volume = thickened(evidence.volume, 2, 2.8)
+    assert not any("fused" in part.flags for part in with_joints_flagged(parts, evidence))
+    lumbar = [replace(part, level="L2") for part in parts]
+    assert any("fused" in part.flags for part in with_joints_flagged(lumbar, evidence))

@@ -47,7 +47,10 @@ class Bone:
         cells, unsure, better = voxel.forward(layers, x[None], place[None])
         cells[unsure] = better
         logits = layers.unpacked(cells)[0, ..., 0] + np.float32(LEANING)
-        logits[self._blank] = -SURE
+        if self._blank.any():  # the last slice may show bone only where the one before leads to it
+            logits[self._blank] = -SURE
+            led = _grown(np.where(self._unknown, np.float32(-SURE), logits))
+            np.minimum(logits, led, out=logits, where=led <= 0)
         self._alone, self._expected = Volume(logits, grid.lps_from_ijk), x[..., 1] > 0
         self.logits = self._alone
 
@@ -84,13 +87,16 @@ class Bone:
     def doubtful(self) -> float:
         """The volume in ml of the lumps of dense bone that were left out, but only just.
 
-        Those within a slice of the border do not count: there the scan cannot tell.
+        They must hang on the vertebra, as contrast in a vessel does not. What lies within a slice
+        of the border does not count: there the scan cannot tell.
         """
         logits = self._known.voxels
         dense = (logits > -DOUBTED) & (logits <= 0) & (self.scan.voxels > DENSE_HU)
         if self._lumps(dense):
+            pieces = ndimage.label(dense | (bone := logits > 0))[0]
+            dense &= np.bincount(pieces[bone], minlength=pieces.max() + 1)[pieces] > 0
             reach = max(round(self._slice_mm / self.logits.spacing[0]), 1)
-            dense &= ~_grown(logits > 0, reach)
+            dense &= ~_grown(bone, reach)
         return self._lumps(dense)
 
     def _lumps(self, mask: Array) -> float:
@@ -110,12 +116,15 @@ class Bone:
         return rows[astray] if astray.mean() > ASTRAY_SHARE else rows[:0]
 
     @cached_property
+    def _unknown(self) -> Array:
+        """At and beside the end of the data, which is no border."""
+        return _grown(self._blank)
+
+    @cached_property
     def _known(self) -> Volume:
-        """NaN at and beside the end of the data, which is no border."""
         if not self._blank.any():
             return self.logits
-        unknown = _grown(self._blank)
-        return Volume(np.where(unknown, np.nan, self.logits.voxels), self.logits.lps_from_ijk)
+        return Volume(np.where(self._unknown, np.nan, self.logits.voxels), self.logits.lps_from_ijk)
 
     def matches(self, surface: Surface, count: int, field: FieldOfView) -> Matches:
         points, normals = surface.mesh.vertices[:count], surface.mesh.normals[:count]

@@ -67,8 +67,10 @@ def patient_row(outcome: Outcome, measured: Measured, most_curves: int) -> Json:
         curves = document["curves"]
         row |= {"curves": len(curves), "largest_cobb_deg": measured.largest_curve.get("cobb_deg")}
         for n, curve in zip_longest(range(1, most_curves + 1), curves):
-            row |= {f"curve_{n}_{key}": curve and curve[key] for key in CURVE}
+            row |= {f"curve_{n}_{key}": curve and curve.get(key) for key in (*CURVE, "cobb_sd_deg")}
         row |= {name: document.get(name) for name in (*SPINE, "planes")}
+        spreads = document.get("uncertainty", {})
+        row |= {name.replace("_deg", "_sd_deg"): spreads.get(name) for name in SAGITTAL_SPANS}
         row |= _bone(document) | document.get("scan", {})
     return row | _origin(outcome)
 

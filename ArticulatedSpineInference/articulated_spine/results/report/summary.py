@@ -14,6 +14,7 @@ from ..value import ResultValue
 from .page import Content, definitions, joined, section, small, tag
 from .values import MARKS, SLIP_MM, is_abnormal, shown
 
+SPREAD = "An angle's SD is the standard deviation that the surface's uncertainty gives it."
 LYING = "Angles measured lying down, as in a CT scanner, are smaller than those measured standing."
 
 
@@ -60,6 +61,7 @@ def summary(result: ResultValue, measured: Measurements) -> Element:
     straight = f"None of {LEAST_CURVE_DEG:.0f}\u00b0 or more is in view."
     angles = [
         f"{heading(name).partition(' (')[0]} {value:z.0f}\u00b0"
+        + _spread(measured.spine.uncertainty.get(name))
         for name in SPINE
         if (value := measured.spine.values.get(name)) is not None
     ]
@@ -72,7 +74,11 @@ def summary(result: ResultValue, measured: Measurements) -> Element:
         "Bone density": _density(result, measured),
         "Sagittal profile": ["; ".join(angles) + "." if angles else "No angle can be given."],
     }
-    return section("Summary", definitions(entries), small(f"{MARKS} {LYING}"))
+    return section("Summary", definitions(entries), small(f"{MARKS} {SPREAD} {LYING}"))
+
+
+def _spread(deviation: float | None) -> str:
+    return f" (SD {deviation:.1f}\u00b0)" if deviation else ""
 
 
 def _curve(result: ResultValue, curve: Curve) -> Element:
@@ -83,6 +89,7 @@ def _curve(result: ResultValue, curve: Curve) -> Element:
         *joined((link(result, end) for end in (curve.upper, curve.lower)), " to "),
         " (given)" * curve.fixed_ends + ": Cobb angle " + "at least " * curve.lower_bound,
         shown("cobb_deg", curve.cobb_deg, unit="\u00b0"),
+        _spread(curve.cobb_sd_deg),
         f"{side}, apex {curve.apex}. Greatest {curve.greatest_deg:.0f}\u00b0{plane}.",
         " It reaches the edge of the scan." * curve.lower_bound,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
@@ -23,8 +24,8 @@ PRESENT_SHARE = 0.2
 ASTRAY, ASTRAY_MM = 2.2, 1.6
 BESIDE_ASTRAY = 0.8  # of that, for the next one: a whole sacrum passes for two or three vertebrae
 OWN_MM, APART_MM, SITES = 3.0, 5.0, 1500  # a point's distance from its vertebra, and from the next
-PLATES_COMPARED, PLATE_MM, PLATE_SHARE = 5, 2.0, 0.6
-SQUEEZED = 0.7  # of the length of two links
+PLATES_COMPARED, PLATE_MM, PLATE_SHARE = 6, 2.0, 0.6
+SQUEEZED = 0.6  # of a link: what a gap lacks
 FEW_POINTS, SPARSE_POINTS = (
     18,
     100,
@@ -65,8 +66,7 @@ def chain_of(shaped: Shaped, may_end: bool, counted: bool) -> list[Candidate]:
         if evidence.one_sided and len(states) > 2:
             for end, inner in ((0, 1), (-1, -2)):
                 claims[end] *= _share_apart(model, states[end], states[inner], evidence.points)
-        beside = np.maximum(np.r_[0, claims[:-1]], np.r_[claims[1:], 0])
-        shown = claims > PRESENT_SHARE * beside * np.where(names == SACRUM, 0.5, 1)
+        shown = _present(claims * np.where(names == SACRUM, 2, 1), claims)
         limit = max(ASTRAY * np.median(misses[shown]), ASTRAY_MM)
         astray = ndimage.binary_propagation(misses > limit, mask=misses > BESIDE_ASTRAY * limit)
         astray[1:] |= astray[:-1] & (names[1:] == SACRUM)
@@ -74,14 +74,14 @@ def chain_of(shaped: Shaped, may_end: bool, counted: bool) -> list[Candidate]:
             astray |= _in_sacrum(model, states, evidence, np.flatnonzero(shown & ~astray))
     scores = posterior.level_scores()
     first, last = np.flatnonzero(shown & ~astray)[[0, -1]]
+    joined = pairwise(np.flatnonzero(shown & (not counted)).tolist())
+    spare = {a + 1 for a, b in joined if b > a + 1 and _squeezed(model, states[a : b + 1])}
     chain = [
         Candidate(
             states[n], _raw_scores(scores[n] if shown[n] else {}), states[n].name, bool(shown[n])
         )
         for n in range(first, last + 1)
-        if shown[n]
-        or counted
-        or not (shown[n - 1] and shown[n + 1] and _squeezed(model, *states[n - 1 : n + 2]))
+        if n not in spare
     ]
     # What passed for one more vertebra at the foot, and fits ill, is the sacrum.
     if may_end and shown[last + 1 :].any() and names[last].startswith("L"):
@@ -90,16 +90,29 @@ def chain_of(shaped: Shaped, may_end: bool, counted: bool) -> list[Candidate]:
     return chain
 
 
+def _present(own: Array, claims: Array) -> Array:
+    """Each part's `own` share of the points is held against that of the next one that is there,
+    even across a gap.
+    """
+    shown = claims > 0
+    while True:
+        kept = claims[shown]
+        beside = np.maximum(np.r_[0, kept[:-1]], np.r_[kept[1:], 0])
+        if (enough := own[shown] > PRESENT_SHARE * beside).all():
+            return shown
+        shown[shown.copy()] = enough
+
+
 def _in_sacrum(
     model: Model, states: Sequence[PartState], evidence: PointEvidence, places: Array
 ) -> Array:
     """A sacral segment passes for a lumbar vertebra in all but this: it has no lower endplate.
 
-    True from the first such one among `places` down, if the run goes on to the sacrum.
+    True from the first such one among `places` down. A last one alone may be merely cut off.
     """
     places = np.array([n for n in places if states[n].name[0] in "TL"][-PLATES_COMPARED:], int)
     rows, reach = np.arange(len(states)), max(PLATE_MM, evidence.spacing)
-    if states[-1].name != SACRUM or len(places) < 3:
+    if len(places) < 3 or not states[places[-1]].name.startswith("L"):
         return rows < 0
     tree, shares = quick_tree(evidence.points), []
     for surface in (model.surface(states[n]) for n in places):
@@ -110,7 +123,7 @@ def _in_sacrum(
         bare = np.isinf(tree.query(sites, distance_upper_bound=reach)[0])
         shares.append(1 - np.mean(bare & ~evidence.field.at_cut(sites, reach)))
     last_free = places[np.array(shares) >= PLATE_SHARE * max(shares)][-1]
-    return (rows > last_free) & (last_free < places[-1])
+    return (rows > last_free) & (last_free < min(places[-1], rows[-2]))
 
 
 def _raw_scores(own: Mapping[str, float]) -> Array:
@@ -125,13 +138,13 @@ def _share_apart(model: Model, end: PartState, inner: PartState, points: Array) 
     return float((other.query(points)[0] > APART_MM).sum() / max(len(points), 1))
 
 
-def _squeezed(model: Model, above: PartState, state: PartState, below: PartState) -> bool:
-    """Whether there is no room for a vertebra between two. The search knows only usual columns,
-    so it gives one with a vertebra fewer a gap.
+def _squeezed(model: Model, run: Sequence[PartState]) -> bool:
+    """Whether there is no room for all the vertebrae between a run's ends. The search knows only
+    usual columns, so it gives one with a vertebra fewer a gap.
     """
-    room = sum(np.linalg.norm(model.link(each.name).mean.translation) for each in (state, below))
-    gap = np.linalg.norm(above.pose.translation - below.pose.translation)
-    return bool(gap < SQUEEZED * room * above.pose.scale)
+    links = [np.linalg.norm(model.link(each.name).mean.translation) for each in run[1:]]
+    gap = np.linalg.norm(run[0].pose.translation - run[-1].pose.translation)
+    return bool(gap < (sum(links) - SQUEEZED * np.mean(links)) * run[0].pose.scale)
 
 
 def at_junctions(

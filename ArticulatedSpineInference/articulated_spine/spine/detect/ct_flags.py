@@ -17,7 +17,7 @@ from ...inference.findings import Doubt, Finding
 from ...inference.state import GOOD_FIT, FittedPart, Support
 from ...io.volumes.volume import AIR_HU, Volume
 from ...model.model import Model
-from ..levels import SACRUM
+from ..levels import SACRUM, body_pitch_mm
 
 METAL_HU, METAL_SAMPLES = 2500, 6
 NEAR_STEPS = 13  # of a profile: from deep in the bone to 5 mm outside it
@@ -27,6 +27,7 @@ CAGE_HU, CAGE_SHARE = 1400, 0.06  # of the disc's middle
 CORTEX_HU, RESECTED_SHARE = 110, 0.5
 # Across a joint the mean profile shows endplates and a disc. Across a fusion it is as flat as this.
 FUSED_RANGE_HU, FUSED_SLICE_MM, FUSED_MARROW_HU = 40, 3.0, 120
+HALF_DISC = 1 / 8  # of the step between bodies: thicker slices may hide a sound disc
 CLEAR_DISC_HU = 2 * FUSED_RANGE_HU
 HALF_BODY_RATIO = 0.5  # of the heights of a body's two sides
 TALL_BODY_RATIO = 1.5  # against the level's mean
@@ -144,7 +145,8 @@ def with_joints_flagged(parts: Sequence[FittedPart], evidence: LearnedEvidence) 
             continue
         mean = hu.mean(0)
         ranges[n] = np.ptp(mean)
-        thin = np.linalg.norm(lower.rotation[:, 2] @ volume.lps_from_ijk[:3, :3]) <= FUSED_SLICE_MM
+        slice_mm = np.linalg.norm(lower.rotation[:, 2] @ volume.lps_from_ijk[:3, :3])
+        thin = slice_mm <= min(FUSED_SLICE_MM, HALF_DISC * body_pitch_mm(lower.level))
         if (hu[:, len(steps) // 2] > CAGE_HU).mean() > CAGE_SHARE:
             caged.append(n)
         elif thin and ranges[n] < FUSED_RANGE_HU and mean.min() > FUSED_MARROW_HU:

@@ -49,7 +49,7 @@ STAGES = {
     "last": {
         "detector": (400, 8e-4, (0.4, 0.4, 0.2)),
         "reach": (1600, 8e-4, (0.5, 0.25, 0.25)),
-        "voxel": (2400, 1.2e-3, (0.35, 0.1, 0.55)),
+        "voxel": (3500, 1.2e-3, (0.35, 0.1, 0.55)),
     },
 }
 WARPED = {"third": 0.6, "last": 0.5}  # the share of the voxel network's boxes that are warped
