@@ -1,5 +1,4 @@
 import os
-from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from articulated_spine.spine.detect import ct_network as detector
 from articulated_spine.spine.levels import USUAL
 from articulated_spine.spine.training.atlas import Atlas
 from articulated_spine.spine.training.keypoints import keypoint_columns, read_keypoints
-from articulated_spine.spine.training.networks.detector_batches import detector_loss
+from articulated_spine.spine.training.networks.detector_batches import DetectorBatches
 from articulated_spine.spine.training.networks.profile_batches import ProfileBatches
 from articulated_spine.spine.training.networks.stage import train_network
 from articulated_spine.spine.training.networks.torch_layers import TorchLayers, exported
@@ -75,22 +74,20 @@ def test_training_lowers_the_loss_and_resumes_from_its_checkpoint(
 ):
     atlas, examples = rendered
     shares = np.full(2, 0.5)
-    batches = partial(detector_loss, examples, shares)
+    batches = DetectorBatches(examples, shares)
     if network != "detector":
-        batches = (ProfileBatches if network == "reach" else partial(VoxelBatches, warped=0.5))(
-            atlas, examples, shares
-        )
+        batches = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, shares)
 
     def loss(state):
         torch.manual_seed(0)
         layers, rng = TorchLayers(state), np.random.default_rng(1)
         with torch.no_grad():
-            return sum(batches(layers, rng) for _ in range(steps // 10))
+            return sum(batches.loss(layers, batches.draw(rng, 1)) for _ in range(steps // 10))
 
     def train():
         path = tmp_path / "checkpoint.npz"
         return train_network(
-            atlas, [examples], network, None, [1], steps, 3e-3, 0.5, path, lambda *_: None
+            atlas, [examples], network, None, [1], steps, 1, 3e-3, path, lambda *_: None
         )
 
     state = train()

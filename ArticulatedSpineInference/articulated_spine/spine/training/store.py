@@ -3,7 +3,11 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from modulefinder import ModuleFinder
@@ -17,6 +21,7 @@ from ...geometry.similarity import Similarity
 from ...io.atomic import atomic_file
 from ...io.volumes.volume import Volume
 from ...model.template import Template
+from ...parallel import usable_cores
 from ...training.subject import Subject
 from .atlas import Atlas
 from .examples import Example
@@ -24,6 +29,7 @@ from .examples import Example
 Value = TypeVar("Value")
 
 ALIGNMENT = 16
+STAGE_BYTES = 4 * 2**30  # of memory, for each stage that is made beside others
 _CLASSES = {c.__name__: c for c in (Atlas, Example, Mesh, Similarity, Subject, Template, Volume)}
 _SEQUENCES = {"list": list, "tuple": tuple}
 
@@ -39,22 +45,53 @@ class Stage(Generic[Value]):
     name: str
     inputs: Iterable[object]
     make: Callable[[Path], Value]  # is handed a stem for files of its own, such as checkpoints
+    alone: bool = False  # it takes all the cores itself
 
     @cached_property
     def key(self) -> str:
         return hashlib.sha256("\n".join(map(_identity, self.inputs)).encode()).hexdigest()[:16]
 
+    def file(self, suffix: str) -> Path:
+        return self.folder / f"{self.name}-{self.key}{suffix}"
+
     @cached_property
     def value(self) -> Value:
-        stem = f"{self.name}-{self.key}"
-        tree, data = (self.folder / f"{stem}.{suffix}" for suffix in ("json", "bin"))
+        tree, data = self.file(".json"), self.file(".bin")
         if not tree.exists():
-            made = self.make(self.folder / stem)
+            made = self.make(self.file(""))
             with atomic_file(tree) as index, atomic_file(data) as draft, draft.open("wb") as file:
                 file.write(bytes(ALIGNMENT))  # an empty file cannot be mapped
                 index.write_text(json.dumps(_encode(made, file)), "utf-8")
         # Mapped, since the scans of all stages would not fit in memory.
         return _decode(json.loads(tree.read_text("utf-8")), np.memmap(data, mode="r"))
+
+
+def make_together(stages: Iterable[Stage[Any]]) -> None:
+    """Make those that are missing side by side, after their own inputs. Only Linux forks safely."""
+    if sys.platform != "linux" or not (wanted := _missing(stages)):
+        return
+    make_together(each for stage in wanted for each in stage.inputs if isinstance(each, Stage))
+    wanted = _missing(wanted)
+    shared = [stage for stage in wanted if not stage.alone]
+    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // STAGE_BYTES
+    if (count := min(len(shared), usable_cores(), room)) > 1:
+        fork = multiprocessing.get_context("fork")
+        with ProcessPoolExecutor(count, fork, _forked.extend, (shared,)) as pool:
+            list(pool.map(_make_forked, range(len(shared))))
+    for stage in wanted:
+        _ = stage.value
+
+
+_forked: list[Stage[Any]] = []  # a forked process's work, which cannot be pickled
+
+
+def _make_forked(number: int) -> None:
+    _ = _forked[number].value
+
+
+def _missing(stages: Iterable[Stage[Any]]) -> Sequence[Stage[Any]]:
+    by_file = {stage.file(".json"): stage for stage in stages}
+    return [stage for file, stage in by_file.items() if not file.exists()]
 
 
 @cache

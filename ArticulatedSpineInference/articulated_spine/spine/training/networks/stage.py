@@ -1,9 +1,7 @@
 """One stage of one network's training, on a mix of examples."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +10,9 @@ from ....progress import Progress
 from ...levels import SACRUM
 from ..atlas import Atlas
 from ..examples import Example
-from .detector_batches import detector_loss
+from .detector_batches import DetectorBatches
+from .loop import Batches, train
 from .profile_batches import ProfileBatches
-from .torch_layers import TorchLayers, train
 from .voxel_batches import VoxelBatches
 
 UNCHECKED_SHARE = 0.3  # of a checked example's, where both kinds are in one group
@@ -27,8 +25,8 @@ def train_network(
     state: Mapping[str, Array] | None,
     mix: Sequence[float],
     steps: int,
+    times: int,
     rate: float,
-    warped: float,
     checkpoint: Path,
     progress: Progress,
 ) -> dict[str, Array]:
@@ -50,11 +48,9 @@ def train_network(
             examples += group
             shares.append(share * sizes / total)
     chances = np.concatenate(shares) / np.concatenate(shares).sum()
-    loss: Callable[[TorchLayers, np.random.Generator], Any]
+    batches: Batches
     if network == "detector":
-        loss = partial(detector_loss, examples, chances)
-    elif network == "reach":
-        loss = ProfileBatches(atlas, examples, chances)
+        batches = DetectorBatches(examples, chances)
     else:
-        loss = VoxelBatches(atlas, examples, chances, warped)
-    return train(TorchLayers(state), loss, steps, rate, checkpoint, progress)
+        batches = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, chances)
+    return train(state, batches, steps, times, rate, checkpoint, progress)
