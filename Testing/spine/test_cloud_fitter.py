@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import articulated_spine as asp
 from articulated_spine.errors import InputError, NoSpineError
 from articulated_spine.evidence.masks import mask_shells
 from articulated_spine.geometry.arrays import unit
@@ -266,3 +267,10 @@ def test_a_gap_holds_only_as_many_vertebrae_as_it_has_room_for():
     states = shipped().mean_states(parse_levels("T7-T10"))
     assert not _squeezed(shipped(), states)
     assert _squeezed(shipped(), [*states[:-1], replace(states[-1], pose=states[-2].pose)])
+
+
+def test_arches_without_their_bodies_are_no_sacrum():
+    model = shipped()
+    states = model.mean_states(parse_levels("T12-L4"))
+    points = join([model.surface(s).mesh for s in states]).sample(5000, np.random.default_rng(0))[0]
+    assert len(asp.fit(points[points[:, 1] > states[2].pose.translation[1] + 20]).levels) == 5

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -42,7 +43,8 @@ def figures(fit, name):
 def test_a_lowered_body_gets_its_grade_and_its_neighbours_none(losses, grade, kind):
     vertebrae = measure(spine(L1=losses)).vertebrae
     values = vertebrae.pop("L1").values
-    assert values["height_loss_percent"] == approx(max(losses), abs=1.5)
+    expected = np.mean(losses) if kind == "crush" else max(losses)
+    assert values["height_loss_percent"] == approx(expected, abs=1.5)
     assert (values["genant_grade"], values.get("genant_type")) == (grade, kind)
     assert all(other.values["height_loss_percent"] < 2 for other in vertebrae.values())
 

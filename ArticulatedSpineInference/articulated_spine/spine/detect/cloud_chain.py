@@ -114,16 +114,21 @@ def _in_sacrum(
     rows, reach = np.arange(len(states)), max(PLATE_MM, evidence.spacing)
     if len(places) < 3 or not states[places[-1]].name.startswith("L"):
         return rows < 0
-    tree, shares = quick_tree(evidence.points), []
-    for surface in (model.surface(states[n]) for n in places):
-        lower = on_endplates(surface.template, SITES) & (
-            surface.template.mesh.normals[:SITES, 2] < 0
-        )
-        sites = surface.mesh.vertices[:SITES][lower]
+    tree = quick_tree(evidence.points)
+
+    def shown(n: int, way: int) -> float:
+        surface = model.surface(states[n])
+        facing = way * surface.template.mesh.normals[:SITES, 2] > 0
+        sites = surface.mesh.vertices[:SITES][on_endplates(surface.template, SITES) & facing]
         bare = np.isinf(tree.query(sites, distance_upper_bound=reach)[0])
-        shares.append(1 - np.mean(bare & ~evidence.field.at_cut(sites, reach)))
-    last_free = places[np.array(shares) >= PLATE_SHARE * max(shares)][-1]
-    return (rows > last_free) & (last_free < min(places[-1], rows[-2]))
+        return float(1 - np.mean(bare & ~evidence.field.at_cut(sites, reach)))
+
+    lower = np.array([shown(n, -1) for n in places])
+    last_free = places[lower >= PLATE_SHARE * lower.max()][-1]
+    # With no upper endplate either, it is a vertebra whose body the points do not show.
+    if last_free >= min(places[-1], rows[-2]) or shown(last_free + 1, 1) < PLATE_SHARE / 2:
+        return rows < 0
+    return rows > last_free
 
 
 def _raw_scores(own: Mapping[str, float]) -> Array:

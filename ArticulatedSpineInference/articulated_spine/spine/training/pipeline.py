@@ -38,9 +38,9 @@ NETWORKS = ("detector", "reach", "voxel")
 # labelled examples. Each stage starts from the one before.
 STAGES = {
     "first": {
-        "detector": (3000, 4e-3, (1.0, 0.0, 0.0)),
-        "reach": (5000, 3e-3, (1.0, 0.0, 0.0)),
-        "voxel": (6000, 4e-3, (1.0, 0.0, 0.0)),
+        "detector": (2500, 4e-3, (1.0, 0.0, 0.0)),
+        "reach": (3500, 3e-3, (1.0, 0.0, 0.0)),
+        "voxel": (4000, 4e-3, (1.0, 0.0, 0.0)),
     },
     "second": {
         "detector": (8000, 3e-3, (0.5, 0.5, 0.0)),
