@@ -9,6 +9,7 @@ needs PyTorch. Unix only.
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -26,6 +27,7 @@ from scipy import ndimage
 from splits import DATA, WORK
 
 sys.path.append(str(Path(__file__).parents[1]))
+import articulated_spine
 import dicom_writing as dicom
 from articulated_spine.evidence.sampling import corners, resampled
 from articulated_spine.io.points.mesh_files import read_mesh
@@ -210,6 +212,7 @@ def slicer():
 
 if __name__ == "__main__":
     SCRATCH.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(articulated_spine.__path__[0], quiet=1)  # as an installer does
     parts = {part.__name__: part for part in (ct, clouds, batch, scaling, others, slicer)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -147,7 +147,7 @@ class Bone:
 
 
 def on_endplates(template: Template, count: int) -> Array:
-    """The vertices that a fracture may drive in."""
+    """The vertices that a fracture may drive in. An arch that floats is unseen, and must stay."""
     own, normals = template.mesh.vertices[:count], template.mesh.normals[:count]
     return (np.abs(normals[:, 2]) > ENDPLATE_COSINE) & (own[:, 1] < -0.9 * own[:, 1].min())
 

@@ -1,6 +1,6 @@
 """What a segmentation tells beyond the points on its surface: which side of it a vertex is on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from ..geometry.raster import box_matrix
 from ..io.points.cloud import Cloud
 from ..io.volumes.segmentation import Segmentation
 from ..io.volumes.volume import Volume
-from ..model.template import Template
 from ..parallel import thread_map
+from .bone import on_endplates
 from .field_of_view import FieldOfView
 from .points import PointEvidence
 from .protocol import Matches, Surface
@@ -114,15 +114,9 @@ class Borders:
 class MaskEvidence(PointEvidence):
     """Points on the segments draw a surface from afar; near them, the borders place each vertex."""
 
-    def __init__(
-        self,
-        cloud: Cloud,
-        owners: Array | None,
-        borders: Borders,
-        sinking: Callable[[Template], Array],
-    ) -> None:
+    def __init__(self, cloud: Cloud, owners: Array | None, borders: Borders) -> None:
         super().__init__(cloud.points, cloud.normals, owners, borders.field)
-        self.borders, self.sinking = borders, sinking
+        self.borders = borders
 
     def match(self, surfaces: Sequence[Surface], fineness: float) -> list[Matches]:
         pairs = zip(super().match(surfaces, fineness), surfaces, strict=True)
@@ -140,7 +134,9 @@ class MaskEvidence(PointEvidence):
         if not self.free or surface.name in (*self.absent, *self.cuts):
             return found
         mesh, sites = surface.mesh, np.arange(len(surface.mesh.vertices))
-        offsets, weights = self.borders.nearest(mesh, sites, self.sinking(surface.template))
+        offsets, weights = self.borders.nearest(
+            mesh, sites, on_endplates(surface.template, len(sites))
+        )
         targets, far = mesh.vertices + offsets[:, None] * mesh.normals, weights[found.sites] == 0
         targets[found.sites[far]] = found.targets[far]
         weights[found.sites[far]] = found.normal_weights[far]

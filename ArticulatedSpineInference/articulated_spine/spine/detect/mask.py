@@ -19,17 +19,14 @@ from ...inference.settings import Settings
 from ...io.volumes.segmentation import Segment, Segmentation
 from ...io.volumes.volume import Volume
 from ...model.model import Model
-from ...model.template import Template
 from ..label_names import SCHEMES, SNOMED_CODES, level_of
 from ..levels import SACRUM
-from ..measure.body import PLATE_COSINE
 from .cloud import CloudDetector
 
 _CODED = {code: level for level, code in SNOMED_CODES.items()}
 # Among several unnamed segments, those of a vertebra's size (or its body's) are looked at.
 VERTEBRA_ML, VERTEBRA_MM = (0.7, 150.0), 135.0
 LEAST_VERTEBRAE = 3
-PEDICLE_ROOT_MM = 4.0  # from the body to the middle of a pedicle
 # An island lies two cells from the rest of its segment, and holds under this share of its voxels.
 ISLAND_CELL_MM, ISLAND_SHARE = 8.0, 0.1
 SACRUM_VOXEL_MM = 1.5  # finer voxels are averaged, to keep its mesh small
@@ -48,13 +45,6 @@ def _of_vertebra_size(segment: Segment, segmentation: Segmentation) -> bool:
     volume = segment.mask.sum() * abs(np.linalg.det(axes)) / 1000
     extent = (np.linalg.norm(axes, axis=0) * segment.mask.shape[::-1]).max()
     return bool(VERTEBRA_ML[0] < volume < VERTEBRA_ML[1] and extent < VERTEBRA_MM)
-
-
-def _endplates(template: Template) -> Array:
-    """(V,): what a fracture may drive in. An arch that floats is unlabelled, and must stay."""
-    mesh, marks = template.mesh, template.locate(template.mesh.vertices)
-    body_ends = marks["left_pedicle_top"][1] - PEDICLE_ROOT_MM
-    return (np.abs(mesh.normals[:, 2]) > PLATE_COSINE) & (mesh.vertices[:, 1] < body_ends)
 
 
 def mask_detector(
@@ -88,7 +78,7 @@ def mask_detector(
         raise NoSpineError("The segments are mere specks. Give a mask of whole vertebrae.")
     field = field.less_flat_faces(cloud.points, axes)
     cloud = replace(rows_of(cloud, field.holds(cloud.points)), notes=cloud.notes)
-    evidence = partial(MaskEvidence, borders=Borders(segmentation, field), sinking=_endplates)
+    evidence = partial(MaskEvidence, borders=Borders(segmentation, field))
     sacral = [segment for segment, label in named if label == SACRUM]
     return CloudDetector(model, cloud, settings, evidence, _whole_sacrum(sacral, segmentation))
 
