@@ -233,9 +233,6 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/spine/density_review.py
   articulated_spine/spine/detect/__init__.py
   articulated_spine/spine/detect/cloud.py
-  articulated_spine/spine/detect/cloud_chain.py
-  articulated_spine/spine/detect/cloud_flags.py
-  articulated_spine/spine/detect/cloud_search.py
   articulated_spine/spine/detect/ct.py
   articulated_spine/spine/detect/ct_bodies.py
   articulated_spine/spine/detect/ct_column.py
@@ -244,6 +241,11 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/spine/detect/ct_network.py
   articulated_spine/spine/detect/landmarks.py
   articulated_spine/spine/detect/mask.py
+  articulated_spine/spine/detect/points/__init__.py
+  articulated_spine/spine/detect/points/chain.py
+  articulated_spine/spine/detect/points/flags.py
+  articulated_spine/spine/detect/points/search.py
+  articulated_spine/spine/detect/points/slips.py
   articulated_spine/spine/detect/protocol.py
   articulated_spine/spine/fitter.py
   articulated_spine/spine/label_names.py

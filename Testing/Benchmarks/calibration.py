@@ -28,7 +28,7 @@ from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.source import read_source
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.progress import silent
-from articulated_spine.spine.detect import cloud_chain as chains
+from articulated_spine.spine.detect.points import chain as chains
 from articulated_spine.spine.fitter import SpineFitter, detector_for
 from articulated_spine.spine.levels import SACRUM, VERSE_NAMES, in_order
 from articulated_spine.spine.measure.curves import SAGITTAL_SPANS

@@ -15,7 +15,8 @@ from articulated_spine.inference.state import PartState
 from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.points.mesh_files import read_mesh
 from articulated_spine.io.volumes.files import read_volume
-from articulated_spine.spine.detect.cloud_chain import _present, _squeezed
+from articulated_spine.progress import silent
+from articulated_spine.spine.detect.points.chain import _present, _squeezed, chain_of
 from articulated_spine.spine.levels import parse_levels
 from articulated_spine.spine.measure.measurements import measure
 from articulated_spine.spine.measure.values import VAGUE
@@ -274,3 +275,19 @@ def test_arches_without_their_bodies_are_no_sacrum():
     states = model.mean_states(parse_levels("T12-L4"))
     points = join([model.surface(s).mesh for s in states]).sample(5000, np.random.default_rng(0))[0]
     assert len(asp.fit(points[points[:, 1] > states[2].pose.translation[1] + 20]).levels) == 5
+
+
+@pytest.mark.parametrize(
+    ("truth", "slipped", "count"),
+    [("T1-T6", "C6-T4", 300), ("T10-L5", "T11-L5", 14)],
+    ids=["into the neck", "past the last name"],
+)
+def test_a_search_that_slipped_is_mended_at_the_runs_end(real_data, truth, slipped, count):
+    levels, rng = parse_levels(truth), np.random.default_rng(0)
+    meshes = [read_mesh(real_data / "meshes" / "verse823" / f"{name}.vtp") for name in levels]
+    points = sample(meshes, count, rng)
+    poses = [part.state.pose for part in fit(points, Constraints(levels)).parts]
+    detector, wrong = fitter_of(Cloud(points)).detector, parse_levels(slipped)
+    shaped = detector._fitter.shape(list(map(PartState, wrong, poses)), wrong, None, silent)
+    chain = detector._renamed(shaped, None, chain_of(shaped, True, False))[2]
+    assert len(chain) == len(levels) and chain[0].source[0] == "T"

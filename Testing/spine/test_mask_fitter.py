@@ -14,7 +14,7 @@ from articulated_spine.io.volumes.segmentation import segmentation_from_labels
 from articulated_spine.io.volumes.volume import Volume
 from articulated_spine.progress import silent
 from articulated_spine.results.evaluation import evaluate
-from articulated_spine.spine.detect.cloud_chain import HEAD_START, at_junctions
+from articulated_spine.spine.detect.points.slips import HEAD_START, at_junctions
 from articulated_spine.spine.fitter import detector_for
 from articulated_spine.spine.levels import USUAL, parse_levels
 from Benchmarks.cloud_cases import surface_distance

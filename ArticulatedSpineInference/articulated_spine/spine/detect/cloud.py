@@ -31,12 +31,13 @@ from ...inference.state import FittedPart, PartState
 from ...io.points.cloud import Cloud
 from ...io.volumes.grids import NO_ORIENTATION
 from ...model.model import Model
-from ...progress import Progress, within
+from ...progress import Progress, silent, within
 from ..label_names import level_of
 from ..levels import SACRUM
-from .cloud_chain import at_junctions, chain_of, kind_of, tempered, trusted
-from .cloud_flags import misplacement, point_findings
-from .cloud_search import ONLY_SACRUM, search
+from .points.chain import chain_of, kind_of, tempered, trusted
+from .points.flags import misplacement, point_findings
+from .points.search import ONLY_SACRUM, search
+from .points.slips import across_templates, at_junctions, is_longer, with_one_more
 from .protocol import Candidate, Detection
 
 RENAMED_SCHEDULE = (0.6, 1.0)
@@ -123,8 +124,9 @@ class CloudDetector:
         chain = chain_of(shaped, may_end, bool(found.named or levels))
         if all(candidate.source == SACRUM for candidate in chain):
             raise NoSpineError(ONLY_SACRUM)
+        owners = found.owners
         if not (found.named or levels):
-            chain = at_junctions(fitter, chain, shaped)
+            shaped, owners, chain = self._renamed(shaped, owners, chain)
         raw = np.array([each.scores for each in chain])
         kind = kind_of(shaped.evidence, sum(each.shown for each in chain))
         scores = tempered(raw, kind)
@@ -136,7 +138,21 @@ class CloudDetector:
             rejected=found.rejected,
             distorted=found.distorted,
         )
-        return _Work(detection, found.owners, shaped, shaped.evidence, kind, raw)
+        return _Work(detection, owners, shaped, shaped.evidence, kind, raw)
+
+    def _renamed(
+        self, shaped: Shaped, owners: Array | None, chain: list[Candidate]
+    ) -> tuple[Shaped, Array | None, list[Candidate]]:
+        """A search that slips by a level leaves marks at the run's ends. Mend those."""
+        if owners is None and (longer := with_one_more(self.model, chain, shaped)):
+            again = self._reshape(list(longer), longer, None, silent)[0]
+            if is_longer(own := chain_of(again, True, False), again, chain, shaped):
+                shaped, chain = again, own
+        chain = at_junctions(self._fitter, chain, shaped)
+        if renamed := across_templates(chain, shaped):
+            shaped, owners = self._reshape(list(renamed), renamed, owners, silent)
+            chain = at_junctions(self._fitter, chain_of(shaped, True, False), shaped)
+        return shaped, owners, chain
 
     def finish(
         self, names: Sequence[str], candidates: Mapping[str, Candidate], progress: Progress
@@ -149,20 +165,23 @@ class CloudDetector:
             and list(names) == [state.name for state in shaped.posterior.states]
             and unseen == shaped.evidence.absent
         ):
-            shaped = self._reshape(names, candidates, within(progress, 0.0, 0.3))
+            shaped = self._reshape(names, candidates, work.owners, within(progress, 0.0, 0.3))[0]
         if first:
             work.evidence = shaped.evidence
         return self._fitter.finish(shaped, within(progress, 0.3, 1.0))
 
     def _reshape(
-        self, names: Sequence[str], candidates: Mapping[str, Candidate], progress: Progress
-    ) -> Shaped:
-        """Stages 3 and 4 again, under new names."""
+        self,
+        names: Sequence[str],
+        candidates: Mapping[str, Candidate],
+        owners: Array | None,
+        progress: Progress,
+    ) -> tuple[Shaped, Array | None]:
+        """Stages 3 and 4 again under new names, and the points' owners by those names."""
         shown = {name: each for name, each in candidates.items() if each.shown} or candidates
         known = [
             replace(each.state_as(self.model, name), residual=None) for name, each in shown.items()
         ]
-        owners = self._work.owners
         if owners is not None:
             renames = {each.source: name for name, each in shown.items()} | {"": ""}
             labels, rows = np.unique(owners, return_inverse=True)
@@ -171,7 +190,7 @@ class CloudDetector:
         fresh = any(state.coefficients is None and state.name != SACRUM for state in known)
         schedule = SCHEDULE[1:] if fresh else RENAMED_SCHEDULE
         among = among if len(among) == len(names) else []
-        return self._fitter.shape(known, names, owners, progress, schedule, among)
+        return self._fitter.shape(known, names, owners, progress, schedule, among), owners
 
     def evidence_for(self, part: FittedPart, neighbours: Sequence[FittedPart]) -> Evidence:
         return evidence_for(self.model, self._work.evidence, part, neighbours)

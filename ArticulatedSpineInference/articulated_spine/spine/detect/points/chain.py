@@ -8,15 +8,15 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import cKDTree
 
-from ...evidence.bone import on_endplates
-from ...evidence.points import PointEvidence
-from ...geometry.arrays import Array
-from ...geometry.points import quick_tree
-from ...inference.search.point_fitter import PointFitter, Shaped
-from ...inference.state import FittedPart, PartState
-from ...model.model import Model
-from ..levels import SACRUM, USUAL, unusual_ends
-from .protocol import Candidate
+from ....evidence.bone import on_endplates
+from ....evidence.points import PointEvidence
+from ....geometry.arrays import Array
+from ....geometry.points import quick_tree
+from ....inference.search.point_fitter import Shaped
+from ....inference.state import FittedPart, PartState
+from ....model.model import Model
+from ...levels import SACRUM, USUAL, unusual_ends
+from ..protocol import Candidate
 
 # A vertebra with less than this share of its better neighbour's points is not there.
 PRESENT_SHARE = 0.2
@@ -46,9 +46,6 @@ MOST_RIB_VOTE = 3.0  # one vertebra in twenty at the junction looks like its nei
 SOFT_PENALTY = 4.0  # past this, a vertebra's vote against a name grows only as its logarithm
 # Against a name of another template, for each level away. The sacrum is a less sure sign.
 UNLIKE_PENALTY, SACRUM_PENALTY = 20.0, 6.0
-JUNCTIONS = {"C7": "T1", "T1": "C7", "T12": "L1", "L1": "T12"}
-HEAD_START = 30.0  # more than a name's score gains from the mesh having begun under it
-LEAST_TRIED_POINTS, JUNCTION_POINTS, JUNCTION_REACH_MM = 4, 500, 6.0
 
 
 def chain_of(shaped: Shaped, may_end: bool, counted: bool) -> list[Candidate]:
@@ -150,47 +147,6 @@ def _squeezed(model: Model, run: Sequence[PartState]) -> bool:
     links = [np.linalg.norm(model.link(each.name).mean.translation) for each in run[1:]]
     gap = np.linalg.norm(run[0].pose.translation - run[-1].pose.translation)
     return bool(gap < (sum(links) - SQUEEZED * np.mean(links)) * run[0].pose.scale)
-
-
-def at_junctions(
-    fitter: PointFitter, chain: Sequence[Candidate], shaped: Shaped
-) -> list[Candidate]:
-    """Fit a vertebra at the end of a region again, under the next region's name.
-
-    Scores compare names of one template only. And a mesh that began as T12 does not reach out
-    along a lumbar process, so it would always count the column as a usual one.
-    """
-    tried, points, model = list(chain), shaped.evidence.points, fitter.model
-    for place, each in enumerate(chain):
-        name, scores = each.state.name, each.scores.copy()
-        other = (JUNCTIONS | ({} if place else {"C2": "C3", "C3": "C2"})).get(name)
-        if not other or not each.shown:
-            continue
-        lead = scores[USUAL.index(name)] - scores[USUAL.index(other)]
-        if lead > HEAD_START or (np.isfinite(lead) and not shaped.evidence.detailed):
-            continue
-        around = range(max(place - 1, 0), min(place + 2, len(chain)))
-        sites = [model.surface(chain[n].state).mesh.vertices[:500] for n in around]
-        nearest = quick_tree(np.vstack(sites)).query(points, 1, 0, 2, JUNCTION_REACH_MM)[1]
-        own = points[nearest // 500 == place - around.start][:JUNCTION_POINTS]
-        if len(own) < LEAST_TRIED_POINTS:
-            continue
-        starts = [each.state.pose]
-        if name[0] == "C" and place + 1 < len(chain):
-            # The wrong template may have been pulled askew, so start from below too.
-            link = model.link(USUAL[USUAL.index(other) + 1])
-            starts.append(chain[place + 1].state.pose @ link.mean.inverse())
-        trials = (fitter.trial({other: start}, [other], own) for start in starts)
-        gain, poses = max(trials, key=lambda trial: trial[0])
-        gain -= fitter.trial({name: each.state.pose}, [name], own)[0]
-        state = each.state
-        if np.isfinite(lead):
-            scores[[level[0] == other[0] for level in USUAL]] += gain + lead
-        else:
-            scores[USUAL.index(other)] = scores[USUAL.index(name)] + gain
-            state = PartState(name, poses[other]) if gain > 0 else state
-        tried[place] = replace(each, state=state, scores=scores)
-    return tried
 
 
 def kind_of(evidence: PointEvidence, vertebrae: int) -> str:

@@ -8,19 +8,19 @@ from scipy import ndimage
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
-from ...evidence.noise import REACH_MM
-from ...evidence.points import PointEvidence
-from ...geometry.arrays import Array, dot, unit
-from ...geometry.mesh import Mesh
-from ...geometry.plane_field import Poses
-from ...geometry.points import local_planes, quick_tree
-from ...inference.findings import Finding
-from ...inference.search.links import Links
-from ...inference.search.skeleton import Skeleton
-from ...inference.state import FittedPart
-from ...model.model import Model
-from ..levels import SACRUM
-from .cloud_chain import FEW_POINTS
+from ....evidence.noise import REACH_MM
+from ....evidence.points import PointEvidence
+from ....geometry.arrays import Array, dot, unit
+from ....geometry.mesh import Mesh
+from ....geometry.plane_field import Poses
+from ....geometry.points import local_planes, quick_tree
+from ....inference.findings import Finding
+from ....inference.search.links import Links
+from ....inference.search.skeleton import Skeleton
+from ....inference.state import FittedPart
+from ....model.model import Model
+from ...levels import SACRUM
+from .chain import FEW_POINTS
 
 # A canal is open if a tube of this radius through it meets less than this much lid, as a share
 # of its cross-section. Noise of more than the last would fill it too.

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ...errors import InputError, NoSpineError
-from ...geometry.arrays import Array
-from ...geometry.points import quick_tree
-from ...geometry.similarity import Similarity, frame_from_axes
-from ...inference.search.point_fitter import PointFitter
-from ..levels import SACRUM, USUAL, in_order
-from ..spacing import broken_joints, span
+from ....errors import InputError, NoSpineError
+from ....geometry.arrays import Array
+from ....geometry.points import quick_tree
+from ....geometry.similarity import Similarity, frame_from_axes
+from ....inference.search.point_fitter import PointFitter
+from ...levels import SACRUM, USUAL, in_order
+from ...spacing import broken_joints, span
 
 Poses = dict[str, Similarity]
 

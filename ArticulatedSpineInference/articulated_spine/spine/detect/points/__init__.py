@@ -1,0 +1,1 @@
+"""The steps of the detector for points: search, chain, names and findings."""
