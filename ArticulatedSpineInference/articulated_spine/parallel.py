@@ -15,10 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+from typing import Any
 
 BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 MOST_THREADS = 4  # beyond this the GIL is the limit
@@ -78,7 +75,7 @@ def start_python(
     return subprocess.Popen(line, stdout=subprocess.PIPE, env=environment, **streams)
 
 
-def thread_map(work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+def thread_map[Item, Answer](work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     """It pays where each NumPy call takes tens of microseconds. Shorter ones fight for the GIL."""
     items = list(items)
     if threads() == 1 or len(items) < 2:

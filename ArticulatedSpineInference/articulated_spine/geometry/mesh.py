@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .arrays import Array, cross_columns, dot, unit
-
-Found = TypeVar("Found")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +51,7 @@ class Mesh:
     def _found(self) -> dict[Hashable, Any]:
         return {}
 
-    def once(self, key: Hashable, find: Callable[[], Found]) -> Found:
+    def once[Found](self, key: Hashable, find: Callable[[], Found]) -> Found:
         """A correction leaves most surfaces as they were, so what is found on them is kept."""
         if key not in self._found:
             self._found[key] = find()

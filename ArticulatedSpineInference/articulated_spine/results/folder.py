@@ -21,7 +21,6 @@ from .exports import file_stem, writers_of
 from .report.case import report
 from .storage import (
     Json,
-    Kind,
     arrays_of,
     check_format,
     measurements_of,
@@ -48,7 +47,9 @@ def read_summary(folder: Path) -> Json:
     return summary
 
 
-def read_result(kind: type[Kind], folder: Path, model: Model | str | Path | None) -> Kind:
+def read_result[Kind: ResultValue](
+    kind: type[Kind], folder: Path, model: Model | str | Path | None
+) -> Kind:
     folder = folder.parent if folder.name == SUMMARY else folder
     summary, measured = read_summary(folder), None
     with reading(folder / MEASUREMENTS):

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,7 +39,6 @@ FORMAT = 1
 # The digests of the models that earlier releases shipped. Today's has the same templates.
 SHIPPED_BEFORE = ("d601d98bc930f797",)
 Json = dict[str, Any]
-Kind = TypeVar("Kind", bound=ResultValue)
 
 
 def to_text(document: Any) -> str:
@@ -172,7 +171,7 @@ def reading(origin: object) -> Iterator[None]:
         ) from error
 
 
-def restore(
+def restore[Kind: ResultValue](
     kind: type[Kind],
     summary: Json,
     arrays: Mapping[str, Array],
@@ -212,7 +211,9 @@ def pack(result: ResultValue) -> bytes:
     return stream.getvalue()
 
 
-def unpack_as(kind: type[Kind], data: bytes, model: Model | Path | str | None = None) -> Kind:
+def unpack_as[Kind: ResultValue](
+    kind: type[Kind], data: bytes, model: Model | Path | str | None = None
+) -> Kind:
     origin = "The stored result"
     with reading(origin), np.load(io.BytesIO(data)) as arrays:
         document = json.loads(arrays["json"].tobytes())

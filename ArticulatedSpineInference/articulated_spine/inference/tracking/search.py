@@ -82,7 +82,7 @@ class Search:
 
         def add(known: dict[int, Similarity]) -> None:
             start, seen = self.registration.hung_on(known), np.array(list(known))
-            window = self._window(seen[len(seen) // 2])
+            window = self._window(int(seen[len(seen) // 2]))
             others = (poses for poses, own in starts if np.array_equal(own, window))
             if all(self._apart(start, other, seen) > SAME_START_MM for other in others):
                 starts.append((start, window))

@@ -48,7 +48,7 @@ def _read_fields(stream: BinaryIO, path: Path) -> dict[str, Array]:
     if header["data"] == ["ascii"]:
         with warnings.catch_warnings(action="ignore"):  # of no rows, which the reshape refuses
             values = np.loadtxt(stream).reshape(count, sum(widths))
-        columns = np.split(values, np.cumsum(widths)[:-1], axis=1)
+        columns: list[Array] = np.split(values, np.cumsum(widths)[:-1], axis=1)
     elif header["data"] == ["binary"]:
         records = np.frombuffer(stream.read(count * record.itemsize), record, count)
         columns = [records[name] for name in record.names or ()]

@@ -111,7 +111,7 @@ def _text_blocks(stream: BinaryIO, count: int, properties: list[_Property]) -> I
     for group in groups.values() if has_lists else [lines] * bool(count):
         with warnings.catch_warnings(action="ignore"):  # of no rows, which is refused below
             values = np.loadtxt(group, ndmin=2)
-        columns, at = {}, 0
+        columns, at = dict[str, Array](), 0
         for name, _, length_dtype in properties:
             if length_dtype is None:
                 columns[name], at = values[:, at], at + 1

@@ -45,7 +45,7 @@ def find_column(coarse: Volume, model: Model, axes: Array) -> tuple[list[Body], 
     layers = NumpyLayers(model.extras, "detector.")
     chain = best_chain(find_bodies(coarse, layers, axes), model)
     if chain:
-        back = sum(body.heat * body.pose.rotation[:, 1] for body in chain) @ axes
+        back = np.sum([body.heat * body.pose.rotation[:, 1] for body in chain], 0) @ axes
         if abs(np.arctan2(back[0], back[1])) > TURNED_RAD:
             turned_axes = axes @ frame_from_axes(back, np.array([0.0, 0.0, 1.0]))
             turned = best_chain(find_bodies(coarse, layers, turned_axes), model)
@@ -114,7 +114,7 @@ def best_chain(candidates: Sequence[Body], model: Model) -> list[Body]:
     if not candidates:
         return []
     centres = np.array([body.pose.translation for body in candidates])
-    up = sum(body.heat**2 * body.pose.rotation[:, 2] for body in candidates)
+    up = np.sum([body.heat**2 * body.pose.rotation[:, 2] for body in candidates], 0)
     candidates = [candidates[n] for n in np.argsort(-centres @ up)]
     links = _link_scores(candidates, model)
     totals = 2.5 * np.log(np.array([body.heat for body in candidates]) / EVEN_HEAT)

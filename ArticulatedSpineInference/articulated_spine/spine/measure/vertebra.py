@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ...geometry.arrays import Array
-from ...geometry.mesh import Found
 from ...geometry.similarity import frame_from_axes
 from ...inference.state import FittedPart
 from ...io.volumes.volume import Volume
@@ -29,7 +28,7 @@ STATION = "a part of an endplate"
 UNUSUAL = ("C1", "C2")
 
 
-def _once(find: Callable[..., Found], part: FittedPart, *regions: Any) -> Found:
+def _once[Found](find: Callable[..., Found], part: FittedPart, *regions: Any) -> Found:
     """`find(part, *regions)`, where the regions follow from the part."""
     frame = np.concatenate([*part.rotation, *part.landmarks.values()]).tobytes()
     return part.surface.once((find, template_of(part.level), frame), lambda: find(part, *regions))

@@ -221,7 +221,7 @@ def _vessels_and_discs(phantom: Phantom, column: Sequence[Surface], findings: Fi
         across = np.outer([-1, 1], upper.pose.rotation[:, 0]) * max(width - depth, 1)
         phantom.tube(middle + across, depth + 1, rng.uniform(55, 115))
         if findings.clutter and rng.random() < 0.12:  # gas or calcium in a worn disc
-            phantom.tube(middle + 2 * across, 2.0, rng.choice([-600, 500]))
+            phantom.tube(middle + 2 * across, 2.0, float(rng.choice([-600, 500])))
 
 
 def _ribs(phantom: Phantom, thoracic: Sequence[Surface], findings: Findings) -> None:

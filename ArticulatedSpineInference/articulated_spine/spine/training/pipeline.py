@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from importlib.util import find_spec, resolve_name
 from inspect import getsource
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,7 +27,6 @@ from .real import is_myelogram, labelled_examples, with_usual_canal
 from .store import Stage, code_of, make_together
 from .synthetic import donor, synthetic_example
 
-Value = TypeVar("Value")
 State = dict[str, Array]
 
 SYNTHETIC_LOTS, SCANS_A_LOT = 16, 30  # one lot is the fewest that show every template
@@ -114,7 +112,7 @@ class SpineTraining:
         learned = self.shapes()
         return replace(learned, model=_with_networks(learned.model, networks))
 
-    def _stage(
+    def _stage[Value](
         self,
         name: str,
         code: Sequence[str],
@@ -125,7 +123,7 @@ class SpineTraining:
         files = {file for module in code for file in code_of(resolve_name(module, __package__))}
         return Stage(self.work, name, [getsource(make), *sorted(files), *inputs], make)
 
-    def _each(self, stage: str, items: Sequence[Value]) -> Iterator[Value]:
+    def _each[Value](self, stage: str, items: Sequence[Value]) -> Iterator[Value]:
         for done, item in enumerate(items):
             self.progress(stage, done / len(items))
             yield item

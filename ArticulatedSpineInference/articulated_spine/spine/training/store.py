@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from modulefinder import ModuleFinder
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from ...training.subject import Subject
 from .atlas import Atlas
 from .examples import Example
 
-Value = TypeVar("Value")
-
 ALIGNMENT = 16
 STAGE_BYTES = 4 * 2**30  # of memory, for each stage that is made beside others
 _CLASSES = {c.__name__: c for c in (Atlas, Example, Mesh, Similarity, Subject, Template, Volume)}
@@ -35,7 +33,7 @@ _SEQUENCES = {"list": list, "tuple": tuple}
 
 
 @dataclass(frozen=True)
-class Stage(Generic[Value]):
+class Stage[Value]:
     """A value that is made only if no earlier run made it from the same inputs.
 
     An input is a file, by its name and content; another stage; or anything else, by its `repr`.

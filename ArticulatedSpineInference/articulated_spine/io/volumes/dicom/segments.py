@@ -81,7 +81,7 @@ def _patch(k: int, row: int, column: int, mask: Array) -> Patch:
     if not len(rows):
         return k, row, column, mask[:0].copy()
     cropped = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy()
-    return k, row + rows[0], column + columns[0], cropped
+    return k, row + int(rows[0]), column + int(columns[0]), cropped
 
 
 def _from_frames(header: Header, data: Any, name: object) -> Segmentation:

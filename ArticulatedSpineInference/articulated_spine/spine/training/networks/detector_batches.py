@@ -34,7 +34,7 @@ class DetectorBatches:
 
     def draw(self, rng: np.random.Generator, times: int) -> Batch:
         count, *shape = BATCHES[rng.integers(len(BATCHES))]
-        picks = rng.choice(len(self.examples), count * times, p=self.shares)
+        picks = rng.choice(len(self.examples), count * times, p=self.shares).tolist()
         return stacked([_sample(self.examples[n], shape, rng) for n in picks]) | {"shape": shape}
 
     def loss(self, layers: TorchLayers, batch: Batch) -> Any:
