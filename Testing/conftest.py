@@ -1,6 +1,7 @@
 import os
 import sys
 from ctypes.util import find_library
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 # Qt and Slicer's views cannot load on a Linux with no graphics libraries. CI installs them.
 GRAPHICS = ("EGL", "EGL_mesa", "GL", "xkbcommon", "dbus-1", "fontconfig")
 if sys.platform == "linux" and not os.environ.get("CI") and not all(map(find_library, GRAPHICS)):
+    collect_ignore = ["slicer_module"]
+# slicer-core is built only for Pythons near Slicer's own. CI runs these tests on that one.
+if not find_spec("slicer"):
     collect_ignore = ["slicer_module"]
 
 

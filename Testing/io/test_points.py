@@ -162,6 +162,22 @@ def test_a_file_cut_short_is_refused(form, share, tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    "array",
+    ["NORMALS n float", "SCALARS s int\nLOOKUP_TABLE default", "FIELD FieldData 1\nlevel 1 60 int"],
+)
+def test_a_vtk_text_that_ends_within_an_array_is_refused(array, tmp_path):
+    path = forms.CLOUD_FORMS["vtk text RAS"](POINTS, tmp_path)
+    opening = f"\nPOINT_DATA {len(POINTS)}\n{array}\n".replace(" 60 ", f" {len(POINTS)} ")
+    row = "0 0 1\n" if "NORMALS" in array else "20\n"
+    whole = path.read_text() + opening + row * len(POINTS)
+    path.write_text(whole)
+    assert len(read_points(path).points) == len(POINTS)
+    path.write_text(whole.removesuffix(row))
+    with pytest.raises(InputError, match="cut short"):
+        read_points(path)
+
+
 def test_a_scanners_obj_with_colours_and_textures(tmp_path):
     rows = [f"v {x} {y} {z} 0.5 0.5 0.1\nvt 0 0" for x, y, z in TETRAHEDRON.vertices]
     rows += [f"f {a}/{a} {b}/{b} {c}/{c}" for a, b, c in TETRAHEDRON.faces + 1]

@@ -5,7 +5,6 @@ import json
 import nibabel
 import numpy as np
 import pytest
-import slicer
 from pytest import approx
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
@@ -35,7 +34,12 @@ def folder(result, tmp_path_factory):
 
 
 @pytest.fixture
-def read():
+def slicer():
+    return pytest.importorskip("slicer")
+
+
+@pytest.fixture
+def read(slicer):
     scene = slicer.vtkMRMLScene()
 
     def read(node, storage, path):
@@ -52,7 +56,7 @@ def test_the_command_line_offers_every_export():
 
 
 @pytest.mark.parametrize("name", ["meshes/L1.vtp", "stl/L1.stl", "ply/L1.ply", "obj/L1.obj"])
-def test_slicer_puts_each_mesh_in_its_place(result, folder, read, name):
+def test_slicer_puts_each_mesh_in_its_place(result, folder, slicer, read, name):
     mesh = read(
         slicer.vtkMRMLModelNode(), slicer.vtkMRMLModelStorageNode(), folder / name
     ).GetMesh()
@@ -62,7 +66,7 @@ def test_slicer_puts_each_mesh_in_its_place(result, folder, read, name):
     assert points.max(0) == approx(ours.vertices.max(0), abs=1e-3)
 
 
-def test_slicer_reads_the_segments_with_their_names_and_codes(result, folder, read):
+def test_slicer_reads_the_segments_with_their_names_and_codes(result, folder, slicer, read):
     storage, path = slicer.vtkMRMLSegmentationStorageNode(), folder / "segmentation.seg.nrrd"
     node = read(slicer.vtkMRMLSegmentationNode(), storage, path)
     segments = node.GetSegmentation()
@@ -78,7 +82,7 @@ def test_slicer_reads_the_segments_with_their_names_and_codes(result, folder, re
     assert np.count_nonzero(voxels == value) == np.count_nonzero(result.labels.voxels == 20) > 0
 
 
-def test_slicer_reads_the_landmarks(result, folder, read):
+def test_slicer_reads_the_landmarks(result, folder, slicer, read):
     storage, path = slicer.vtkMRMLMarkupsJsonStorageNode(), folder / "landmarks.mrk.json"
     node = read(slicer.vtkMRMLMarkupsFiducialNode(), storage, path)
     n = node.GetControlPointIndexByLabel("L1 left_pedicle_top")

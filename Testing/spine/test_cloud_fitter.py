@@ -16,10 +16,11 @@ from articulated_spine.io.points.cloud import Cloud
 from articulated_spine.io.points.mesh_files import read_mesh
 from articulated_spine.io.volumes.files import read_volume
 from articulated_spine.progress import silent
-from articulated_spine.spine.detect.points.chain import _present, _squeezed, chain_of
+from articulated_spine.spine.detect.points.chain import _present, _squeezed, chain_of, tempered
 from articulated_spine.spine.levels import parse_levels
 from articulated_spine.spine.measure.measurements import measure
 from articulated_spine.spine.measure.values import VAGUE
+from articulated_spine.spine.naming import name_chain
 from articulated_spine.spine.simulate.scoliosis import bend
 from articulated_spine.spine.simulate.ultrasound import ultrasound_sweep
 from Benchmarks.cloud_cases import (
@@ -290,4 +291,6 @@ def test_a_search_that_slipped_is_mended_at_the_runs_end(real_data, truth, slipp
     detector, wrong = fitter_of(Cloud(points)).detector, parse_levels(slipped)
     shaped = detector._fitter.shape(list(map(PartState, wrong, poses)), wrong, None, silent)
     chain = detector._renamed(shaped, None, chain_of(shaped, True, False))[2]
-    assert len(chain) == len(levels) and chain[0].source[0] == "T"
+    assert (
+        name_chain(tempered(np.array([each.scores for each in chain]), "sparse")).levels == levels
+    )

@@ -24,7 +24,7 @@ def fails(algorithm: Any, action: Callable[[], object]) -> bool:
 def fails_to_parse(reader: Any) -> bool:
     """Update a mesh reader in silence.
 
-    Its parsers cannot be observed: they tell only the output window. That of .vtk files merely
+    Its parsers cannot be observed: they tell only the output window. That of .vtk files at most
     warns of a file that is cut short, and leaves the missing points as it found them in memory.
     """
     with _OUTPUT_WINDOW:

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 
 from ...errors import InputError
@@ -96,8 +96,8 @@ def _earlier_names(
         study = [old for uid in siblings[n] for old in known[uid]]
         study = [old for old in study if Path(old.input).is_relative_to(case.input)]
         for old in (*known[case.input, case.recorded.series], *study, *known[case.fingerprint]):
-            backwards = [old.input[::-1], case.input[::-1]]
-            shared_end = len(os.path.commonprefix(backwards))  # noqa: RUF071, letters will do
+            letters = map(str.__eq__, old.input[::-1], case.input[::-1])
+            shared_end = sum(takewhile(bool, letters))
             pairs.append(((shared_end, old.fingerprint == case.fingerprint), n, old.name))
     names: dict[int, str] = {}
     used = set()

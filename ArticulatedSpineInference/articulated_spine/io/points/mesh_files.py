@@ -32,6 +32,11 @@ FORMATS = {
 MESH_SUFFIXES = tuple(FORMATS)
 HEADER_BYTES = 2**16
 DECLARED_POINTS = re.compile(rb'(?:\nPOINTS|NumberOfPoints=")\s*(\d{1,30})')
+# The lines that open a block of numbers in a .vtk file. An array of a field states its own size.
+BLOCKS = re.compile(
+    rb"\n(?:(POINTS|POINT_DATA|CELL_DATA|NORMALS|VECTORS|SCALARS) +(\S+)"
+    rb"|[A-Za-z]\S* (\d+) (\d+) \w).*(?:\s+LOOKUP_TABLE.*)?"
+)
 LPS_MARK = "3D Slicer output. SPACE=LPS"
 
 
@@ -59,7 +64,7 @@ def read_polydata(path: Path) -> tuple[Any, str | None]:
             data.GetPointData().SetNormals(numpy_to_vtk(normals.astype(np.float32), deep=True))
     else:
         reader = _vtk_object(path, 1)
-        if _is_short_stl(path, header) or fails_to_parse(reader):
+        if _is_short_stl(path, header) or _is_short_text(path, header) or fails_to_parse(reader):
             raise InputError(f"{path} is cut short or damaged. Copy or export it again.")
         data = reader.GetOutput()
     if data is None or not data.IsA("vtkPointSet") or not data.GetNumberOfPoints():
@@ -72,6 +77,22 @@ def _is_short_stl(path: Path, header: bytes) -> bool:
     """VTK 9.5 reads what there is of a binary STL file, and says nothing."""
     is_binary = path.suffix.lower() == ".stl" and b"\0" in header
     return is_binary and path.stat().st_size < 84 + 50 * int.from_bytes(header[80:84], "little")
+
+
+def _is_short_text(path: Path, header: bytes) -> bool:
+    """VTK 9.7 says nothing of a .vtk text that ends among its points or their arrays."""
+    if path.suffix.lower() != ".vtk" or not (kind := re.search(rb"\nASCII\s*\n", header)):
+        return False
+    text, count, wanted, start = path.read_bytes(), 0, 0, 0
+    for block in BLOCKS.finditer(text, kind.end() - 1):
+        word, size, width, rows = block.groups(b"0")
+        count, start = (
+            int(size) if word.startswith((b"POINT", b"CELL")) and size.isdigit() else count,
+            block.end(),
+        )
+        values = {b"POINTS": 3, b"NORMALS": 3, b"VECTORS": 3, b"SCALARS": 1}.get(word, 0)
+        wanted = values * count or int(width) * int(rows)
+    return len(text[start:].split()) < wanted
 
 
 def space_of(polydata: Any) -> str | None:
