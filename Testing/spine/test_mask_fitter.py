@@ -154,7 +154,8 @@ def test_a_real_map_gives_the_lengths_of_its_voxels(real_data):
 def test_a_real_map_with_slivers_at_its_border_and_a_sacrum(real_data):
     labels = read_volume(real_data / "labelled" / "s0006" / "labels.nii.gz")
     result = fit(labels, label_scheme="verse")
-    assert result["T12"].support != "observed" and result.fit.sacrum is not None
+    assert result.levels == parse_levels("L1-L5")  # T12 is three voxels
+    assert not result.needs_review and result.fit.sacrum is not None
     assert all(score.dice > 0.95 for score in evaluate(result, labels) if not score.cut)
 
 

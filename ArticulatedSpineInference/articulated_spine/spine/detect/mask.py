@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 from scipy import ndimage
@@ -29,6 +30,7 @@ VERTEBRA_ML, VERTEBRA_MM = (0.7, 150.0), 135.0
 LEAST_VERTEBRAE = 3
 # An island lies two cells from the rest of its segment, and holds under this share of its voxels.
 ISLAND_CELL_MM, ISLAND_SHARE = 8.0, 0.1
+SPECK_SHARE = 0.002  # of the largest label: a smaller one is no vertebra to fit or to ask about
 SACRUM_VOXEL_MM = 1.5  # finer voxels are averaged, to keep its mesh small
 THIN_MM, LEAST_THIN_RUNS = 4.0, 3  # of labelled slices between empty ones
 
@@ -62,6 +64,8 @@ def mask_detector(
         )
     axes = segmentation.lps_from_ijk[:3, :3]
     spacing = np.linalg.norm(axes, axis=0)[::-1]
+    sizes = np.array([np.count_nonzero(segment.mask) for segment, _ in named])
+    named = list(compress(named, sizes > SPECK_SHARE * sizes.max(initial=0)))
     named = [(_without_islands(segment, spacing), level) for segment, level in named]
     if not named:
         every = [_without_islands(segment, spacing) for segment in segmentation.segments]
