@@ -285,12 +285,10 @@ set(MODULE_PYTHON_SCRIPTS
   articulated_spine/spine/training/keypoints.py
   articulated_spine/spine/training/networks/__init__.py
   articulated_spine/spine/training/networks/detector_batches.py
-  articulated_spine/spine/training/networks/loop.py
   articulated_spine/spine/training/networks/profile_batches.py
   articulated_spine/spine/training/networks/stage.py
   articulated_spine/spine/training/networks/starts.py
   articulated_spine/spine/training/networks/torch_layers.py
-  articulated_spine/spine/training/networks/views.py
   articulated_spine/spine/training/networks/voxel_batches.py
   articulated_spine/spine/training/pipeline.py
   articulated_spine/spine/training/real.py

@@ -19,13 +19,6 @@ CT_FOLDS = (
     ("s0003", "verse007", "lidc0001"),
     ("s0009", "verse008"),
 )
-# Unlabelled scans that each fold leaves out too. Crops of them try the names' confidence.
-SCAN_FOLDS = (
-    ("LIDC-IDRI-0003.nii.gz", "HCC_005.nii.gz", "CRLM-CT-1006.nii.gz"),
-    ("NSCLC-Radiogenomics-R01-001.nii.gz", "CPTAC-PDA-C3L-00189.nii.gz", "HCC_011.nii.gz"),
-    ("NLST-101287.nii.gz", "CMB-CRC-MSB-01068.nii.gz", "HCC_006.nii.gz"),
-)
-LEFT_OUT = [(*subjects, *scans) for subjects, scans in zip(CT_FOLDS, SCAN_FOLDS, strict=True)]
 MESH_SUBJECTS = ("verse561", "verse581", "verse631", "verse823")
 SURFACE_TEST_SUBJECTS = (*MESH_SUBJECTS, *(subject for fold in CT_FOLDS for subject in fold))
 # Those with all of T1-L5, whose vertebrae the experiments put on test columns.
@@ -49,7 +42,7 @@ def swapped_model():
 
 def fold_model(subject):
     """The whole model, trained without this subject's fold."""
-    fold = next(n for n, names in enumerate(LEFT_OUT) if subject in names)
+    fold = next(n for n, names in enumerate(CT_FOLDS) if subject in names)
     return load_model(WORK / f"fold{fold}.npz")
 
 
@@ -61,6 +54,6 @@ if __name__ == "__main__":
         for name, without in (("held_out", SURFACE_TEST_SUBJECTS), ("swapped", others)):
             training = SpineTraining(DATA, WORK, progress=progress, without=without)
             save_model(training.shapes().model, WORK / f"{name}.npz")
-        for number, without in enumerate(LEFT_OUT):
+        for number, without in enumerate(CT_FOLDS):
             training = SpineTraining(DATA, WORK, progress=progress, without=without)
             save_model(training.whole().model, WORK / f"fold{number}.npz")

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from articulated_spine.spine.detect import ct_network as detector
 from articulated_spine.spine.levels import USUAL
 from articulated_spine.spine.training.atlas import Atlas
 from articulated_spine.spine.training.keypoints import keypoint_columns, read_keypoints
-from articulated_spine.spine.training.networks.detector_batches import DetectorBatches
+from articulated_spine.spine.training.networks.detector_batches import detector_loss
 from articulated_spine.spine.training.networks.profile_batches import ProfileBatches
 from articulated_spine.spine.training.networks.stage import train_network
 from articulated_spine.spine.training.networks.torch_layers import TorchLayers, exported
@@ -74,7 +75,7 @@ def test_training_lowers_the_loss_and_resumes_from_its_checkpoint(
 ):
     atlas, examples = rendered
     shares = np.full(2, 0.5)
-    batches = DetectorBatches(examples, shares)
+    batches = partial(detector_loss, examples, shares)
     if network != "detector":
         batches = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, shares)
 
@@ -82,12 +83,12 @@ def test_training_lowers_the_loss_and_resumes_from_its_checkpoint(
         torch.manual_seed(0)
         layers, rng = TorchLayers(state), np.random.default_rng(1)
         with torch.no_grad():
-            return sum(batches.loss(layers, batches.draw(rng, 1)) for _ in range(steps // 10))
+            return sum(batches(layers, rng) for _ in range(steps // 10))
 
     def train():
         path = tmp_path / "checkpoint.npz"
         return train_network(
-            atlas, [examples], network, None, [1], steps, 1, 3e-3, path, lambda *_: None
+            atlas, [examples], network, None, [1], steps, 3e-3, path, lambda *_: None
         )
 
     state = train()

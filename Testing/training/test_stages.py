@@ -1,6 +1,8 @@
 """The spine model's training data, and the store of its stages."""
 
+import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from articulated_spine.spine.levels import USUAL
 from articulated_spine.spine.training.dataset import Dataset, read_ct
 from articulated_spine.spine.training.examples import Example
 from articulated_spine.spine.training.pipeline import SpineTraining
-from articulated_spine.spine.training.store import Stage, code_of
+from articulated_spine.spine.training.store import Stage, code_of, make_together
 from articulated_spine.training.subject import Subject
 from Benchmarks.splits import CT_FOLDS, DONORS
 
@@ -28,6 +30,26 @@ def test_a_stage_is_made_again_only_when_an_input_changes(tmp_path):
 
     assert [value("a"), value("a"), value("b"), value("a"), value("a", 0.5)] == list("aabaa")
     assert made == list("aba")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_stages_made_side_by_side_make_their_shared_input_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("articulated_spine.spine.training.store.usable_cores", lambda: 2)
+    monkeypatch.setattr("articulated_spine.spine.training.store.STAGE_BYTES", 1)
+    first = Stage(tmp_path, "first", [], lambda _: os.getpid())
+    later = [
+        Stage(tmp_path, name, [first], lambda _: [first.value, os.getpid()], alone=name == "c")
+        for name in "abc"
+    ]
+    make_together(later)
+    assert [stage.value[0] for stage in later] == [os.getpid()] * 3
+    assert [stage.value[1] == os.getpid() for stage in later] == [False, False, True]
+
+    def refuse(_):
+        raise InputError("no such scan")
+
+    with pytest.raises(InputError, match="no such scan"):
+        make_together(Stage(tmp_path, name, [], refuse) for name in "de")
 
 
 def test_a_stage_comes_back_as_it_was_made(tmp_path):

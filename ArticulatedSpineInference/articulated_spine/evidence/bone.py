@@ -43,8 +43,7 @@ class Bone:
         hu, padding = self.scan.voxels, self._blank & (self.scan.voxels > OUTSIDE_HU)
         if padding.any():  # or a rim of tissue between it and the bone would pass for cut bone
             hu = np.where(_grown(padding), np.maximum(hu, TISSUE_HU), hu)
-        self._expected, place = voxel.expected(grid, surface)
-        x = voxel.features(hu, self._expected)
+        x, place = voxel.features(Volume(hu, grid.lps_from_ijk), surface)
         cells, unsure, better = voxel.forward(layers, x[None], place[None])
         cells[unsure] = better
         logits = layers.unpacked(cells)[0, ..., 0] + np.float32(LEANING)
@@ -52,7 +51,8 @@ class Bone:
             logits[self._blank] = -SURE
             led = _grown(np.where(self._unknown, np.float32(-SURE), logits))
             np.minimum(logits, led, out=logits, where=led <= 0)
-        self.logits = self._alone = Volume(logits, grid.lps_from_ijk)
+        self._alone, self._expected = Volume(logits, grid.lps_from_ijk), x[..., 1] > 0
+        self.logits = self._alone
 
     def settle(self, neighbours: Sequence["Bone"]) -> None:
         """Give up what a neighbour claims more surely, so that no bone is two vertebrae's."""

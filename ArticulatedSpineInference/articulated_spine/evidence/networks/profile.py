@@ -6,7 +6,6 @@ light of its neighbours and of the whole part.
 
 from dataclasses import dataclass
 from functools import lru_cache
-from types import ModuleType
 
 import numpy as np
 from scipy import sparse
@@ -75,10 +74,10 @@ def pyramid(template: Template, sites: tuple[int, int, int]) -> Pyramid:
     return Pyramid(template.name, down, up, average(middle, middle, 12))
 
 
-def windows(hu: Tensor, library: ModuleType = np) -> Tensor:
+def windows(hu: Array) -> Array:
     """Two views of Hounsfield units, joined on the last axis: bone, and what is darker."""
-    bone = library.sqrt(hu.clip(-150, 2200) + np.float32(250)) / 8 - 2.3
-    return library.concatenate([bone, hu.clip(OUTSIDE_HU, 0) / 700], axis=-1)
+    bone = np.sqrt(np.clip(hu, -150, 2200) + np.float32(250)) / 8 - 2.3
+    return np.concatenate([bone, np.clip(hu, OUTSIDE_HU, 0) / 700], axis=-1)
 
 
 def read_profiles(volume: Volume, surface: Surface, design: Design) -> Array:

@@ -4,8 +4,6 @@ The box stands in the vertebra's own frame, so a curve or a tilt changes nothing
 says which bone is meant: the answer may lie far from it, as a spur or a sunken endplate does.
 """
 
-from types import ModuleType
-
 import numpy as np
 
 from ...geometry.arrays import Array
@@ -39,23 +37,19 @@ def grid_for(surface: Surface) -> Volume:
     return empty_grid(size[::-1], Similarity(pose.rotation, corner, float(step)).matrix)
 
 
-def features(hu: Tensor, inside: Tensor, library: ModuleType = np) -> Tensor:
-    """(k, j, i, 2): the CT and the mesh."""
-    return library.stack([library.arcsinh((hu - np.float32(100)) / np.float32(200)), inside], -1)
-
-
-def expected(grid: Volume, surface: Surface) -> tuple[Array, Array]:
-    """The voxels in the mesh. Also, on a grid four times as coarse, where each lies in the part."""
-    shape, pose, matrix = grid.voxels.shape, surface.pose, grid.lps_from_ijk
-    inside = np.zeros(shape, bool)
-    box, within = rasterise(surface.mesh, matrix, shape)
-    inside[box] = within
+def features(hu: Volume, surface: Surface) -> tuple[Array, Array]:
+    """(k, j, i, 2): the CT and the mesh. Also, on a grid four times as coarse, where it is."""
+    shape, pose = hu.voxels.shape, surface.pose
+    x = np.zeros((*shape, 2), np.float32)
+    x[..., 0] = np.arcsinh((hu.voxels - np.float32(100)) / np.float32(200))
+    box, inside = rasterise(surface.mesh, hu.lps_from_ijk, shape)
+    x[(*box, 1)] = inside
     cells = np.moveaxis(np.indices(np.array(shape) // 4)[::-1], 0, -1) * 4 + 1.5
-    own = (cells @ matrix[:3, :3].T + matrix[:3, 3] - pose.translation) / 25
+    own = (cells @ hu.lps_from_ijk[:3, :3].T + hu.lps_from_ijk[:3, 3] - pose.translation) / 25
     place = np.zeros((*cells.shape[:3], 4 + len(TEMPLATES)), np.float32)
-    place[..., :3], place[..., 3] = own @ pose.rotation, 3 * (grid.spacing[0] - 1.3)
+    place[..., :3], place[..., 3] = own @ pose.rotation, 3 * (hu.spacing[0] - 1.3)
     place[..., 4 + TEMPLATES.index(surface.template.name)] = 1
-    return inside, place
+    return x, place
 
 
 def forward(layers: Layers, x: Tensor, place: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -83,3 +83,20 @@ def column_of(spine: Subject, atlas: Atlas) -> list[Surface]:
         template, pose = atlas.template(level), spine.poses[level]
         column.append(Surface(level, template, pose, template.mesh.moved(pose(shape))))
     return column
+
+
+def vary_intensity(hu: Array, rng: np.random.Generator) -> Array:
+    """Another tube voltage, bone density, calibration and dose."""
+    hu = hu + np.float32(rng.normal(0, 0.22)) * np.clip(hu - 50, 0, 3000)
+    hu += np.float32(rng.normal(0, 0.2)) * np.clip(hu - 50, 0, 220)
+    tissue = hu > -1100
+    noise = rng.standard_normal(hu.shape, np.float32) * np.float32(rng.exponential(14))
+    return hu + tissue * (noise + np.float32(rng.normal(0, 18)))
+
+
+def random_border(centre: Array, reach_mm: float, rng: np.random.Generator) -> tuple[Array, float]:
+    """The outward normal and offset of a plane at which a scan might end, near `centre`."""
+    normal = np.eye(3)[rng.choice(3, p=[0.2, 0.1, 0.7])] * rng.choice([-1, 1])
+    normal = normal + rng.normal(0, 0.08, 3)
+    nearest = -8.0 if abs(normal[2]) > 0.5 else 22.0
+    return normal, float(normal @ centre + rng.uniform(nearest, reach_mm))

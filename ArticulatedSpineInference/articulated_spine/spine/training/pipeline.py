@@ -11,8 +11,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...geometry.arrays import Array
-from ...model.file import load_model, save_model
-from ...model.model import Model
+from ...model.file import load_model
 from ...model.template import Template
 from ...progress import Progress, silent
 from ...training.build import Learned, learn
@@ -30,29 +29,26 @@ from .synthetic import donor, synthetic_example
 State = dict[str, Array]
 
 SYNTHETIC_LOTS, SCANS_A_LOT = 16, 30  # one lot is the fewest that show every template
-SCAN = ".nii.gz"
 NETWORKS = ("detector", "reach", "voxel")
 # By stage and network: steps, learning rate, and the shares of synthetic, model-labelled and
 # labelled examples. Each stage starts from the one before.
 STAGES = {
     "first": {
-        "detector": (2500, 4e-3, (1.0, 0.0, 0.0)),
-        "reach": (3500, 3e-3, (1.0, 0.0, 0.0)),
-        "voxel": (4000, 4e-3, (1.0, 0.0, 0.0)),
+        "detector": (1800, 4e-3, (1.0, 0.0, 0.0)),
+        "reach": (6000, 3e-3, (1.0, 0.0, 0.0)),
+        "voxel": (5000, 4e-3, (1.0, 0.0, 0.0)),
     },
     "second": {
-        "detector": (8000, 3e-3, (0.5, 0.5, 0.0)),
-        "reach": (14000, 2.5e-3, (0.6, 0.4, 0.0)),
-        "voxel": (22000, 3e-3, (0.62, 0.38, 0.0)),
+        "detector": (4600, 3e-3, (0.5, 0.5, 0.0)),
+        "reach": (11000, 2.5e-3, (0.6, 0.4, 0.0)),
+        "voxel": (13000, 3e-3, (0.65, 0.35, 0.0)),
     },
     "last": {
-        "detector": (2000, 1.5e-3, (0.4, 0.45, 0.15)),
-        "reach": (3000, 1.2e-3, (0.45, 0.35, 0.2)),
-        "voxel": (5000, 1.5e-3, (0.35, 0.17, 0.48)),
+        "detector": (400, 8e-4, (0.4, 0.4, 0.2)),
+        "reach": (1600, 8e-4, (0.5, 0.25, 0.25)),
+        "voxel": (1800, 1e-3, (0.35, 0.1, 0.55)),
     },
 }
-# A GPU's batches are so many times the least. A CPU takes the least, and this share of the steps.
-GPU_BATCHES, CPU_STEPS = {"detector": 4, "reach": 3, "voxel": 6}, 0.5
 CREDITS = (
     "CC BY-SA 4.0. Derived from VerSe (Sekuboyina et al. 2021; Loeffler et al. 2020; Liebl et al."
     " 2021; surfaces by Blomenkamp, Kramer and Bauer), TotalSegmentator v2 (Wasserthal et al."
@@ -62,11 +58,10 @@ CREDITS = (
 
 
 class SpineTraining:
-    """Labelled CTs and some unlabelled ones enter only the last stage, so folds share the others.
+    """Subjects with a labelled CT enter only the last stage, so that folds share the others.
 
     `work` holds each stage's result, and a run that is stopped goes on from there. `effort`
-    scales the number of synthetic scans and of steps. No stage sees the subjects and the files
-    of `unlabelled/` that `without` names.
+    scales the number of synthetic scans and of steps. No stage sees the subjects in `without`.
     The shipped model's templates are kept, unless that leaves out a subject who has no CT.
     """
 
@@ -107,10 +102,9 @@ class SpineTraining:
         """The model with its networks."""
         if find_spec("torch") is None:
             raise InputError("Training on CT needs PyTorch. Install the package's [train] extra.")
-        networks = {network: self._network("last", network) for network in NETWORKS}
-        make_together(networks.values())
-        learned = self.shapes()
-        return replace(learned, model=_with_networks(learned.model, networks))
+        stages = {network: self._network("last", network) for network in NETWORKS}
+        make_together(stages.values())
+        return _with_networks(self.shapes(), {name: stage.value for name, stage in stages.items()})
 
     def _stage[Value](
         self,
@@ -143,11 +137,8 @@ class SpineTraining:
         scans = [self.data.path(name, "ct")] * (name in self.scanned)
 
         def make(_: Path) -> Subject:
-            atlas = self._atlas.value
-            self.progress(
-                "Bringing surfaces into correspondence",
-                [*self.data.rows].index(name) / len(self.data.rows),
-            )
+            atlas, rows = self._atlas.value, list(self.data.rows)
+            self.progress("Bringing surfaces into correspondence", rows.index(name) / len(rows))
             spine = atlas.correspond(name, self.data.surfaces(name))
             if scans and is_myelogram(read_ct(scans[0]), spine, atlas):
                 return with_usual_canal(spine, atlas)
@@ -184,38 +175,22 @@ class SpineTraining:
         return [lot(number) for number in range(max(int(SYNTHETIC_LOTS * self.effort), 1))]
 
     @cached_property
-    def _early_shapes(self) -> Stage[str]:
-        """The name of a model file with the poses and shapes of those whom the first stages see."""
-        left_out = {name for name in self.without if not name.endswith(SCAN)}
-        unseen = sorted({*self.data.rows, *left_out} - set(self._early))
-
-        def make(stem: Path) -> str:
-            save_model(_learned(*self.subjects(unseen), self._curves).model, Path(f"{stem}.npz"))
-            return f"{stem.name}.npz"
-
-        files = filter(Path.exists, [self.data.keypoints, self.data.radiographs])
-        inputs = [*map(self._subject, self._early), unseen, *files]
-        code = [".keypoints", "...training.build", "..simulate.real_curves"]
-        return self._stage("shapes", code, inputs, make)
-
-    @cached_property
-    def _fits(self) -> dict[str, Stage[list[Example]]]:
+    def _fits(self) -> Stage[list[Example]]:
         from .self_labelled import ANCHORS, model_labelled_examples
 
+        paths = sorted((self.data.folder / "unlabelled").glob("*.nii.gz"))
+        unseen = sorted({*self.data.rows, *self.without} - set(self._early))
         networks = {network: self._network("first", network) for network in NETWORKS}
 
-        def fit(path: Path) -> Stage[list[Example]]:
-            def make(_: Path) -> list[Example]:
-                self.progress("Labelling scans", paths.index(path) / len(paths))
-                shapes = load_model(self.work / self._early_shapes.value)
-                model = _with_networks(shapes, networks)
-                return model_labelled_examples(model, self._atlas.value, path)
+        def make(_: Path) -> list[Example]:
+            states = {network: stage.value for network, stage in networks.items()}
+            model = _with_networks(_learned(*self.subjects(unseen), self._curves), states).model
+            each, atlas = self._each("Labelling scans", paths), self._atlas.value
+            return [made for path in each for made in model_labelled_examples(model, atlas, path)]
 
-            inputs = [*networks.values(), self._early_shapes, ANCHORS, path]
-            return self._stage("fit", [".self_labelled"], inputs, make)
-
-        paths = sorted((self.data.folder / "unlabelled").glob(f"*{SCAN}"))
-        return {path.name: fit(path) for path in paths if path.name not in self.without}
+        code = [".self_labelled", ".keypoints", "...training.build"]
+        files = filter(Path.exists, [self.data.keypoints, ANCHORS, *paths])
+        return self._stage("fits", code, [*networks.values(), unseen, *files], make)
 
     def _labelled(self, name: str) -> Stage[list[Example]]:
         def make(_: Path) -> list[Example]:
@@ -225,17 +200,12 @@ class SpineTraining:
 
     def _network(self, stage: str, network: str) -> Stage[State]:
         """Trained on from the stage before."""
-        from .networks.loop import DEVICE, may_fork
-        from .self_labelled import late_scans
-
-        place, (steps, rate, mix) = [*STAGES].index(stage), STAGES[stage][network]
-        times, share = (1, CPU_STEPS) if DEVICE == "cpu" else (GPU_BATCHES[network], 1.0)
-        steps = int(np.ceil(steps * share * self.effort))
-        before = self._network([*STAGES][place - 1], network) if place else None
-        late = set() if mix[2] else late_scans()
+        place, (steps, rate, mix) = list(STAGES).index(stage), STAGES[stage][network]
+        steps = int(np.ceil(steps * self.effort))
+        before = self._network(list(STAGES)[place - 1], network) if place else None
         groups = (
             self._synthetic,
-            [fit for name, fit in self._fits.items() if name not in late] if mix[1] else [],
+            [self._fits] if mix[1] else [],
             [self._labelled(name) for name in self.names if mix[2] and name in self.scanned],
         )
 
@@ -244,12 +214,12 @@ class SpineTraining:
 
             state = before.value if before else None
             examples = [[each for lot in group for each in lot.value] for group in groups]
-            schedule = mix, steps, times, rate, Path(f"{stem}-draft.npz"), self.progress
+            schedule = mix, steps, rate, Path(f"{stem}-draft.npz"), self.progress
             return train_network(self._atlas.value, examples, network, state, *schedule)
 
-        inputs = [steps, times, rate, mix, before, *(lot for group in groups for lot in group)]
+        inputs = [steps, rate, mix, before, *(lot for group in groups for lot in group)]
         made = self._stage(f"{network}-{stage}", [".networks.stage"], inputs, make)
-        return replace(made, alone=not may_fork())
+        return replace(made, alone=True)
 
 
 def _learned(
@@ -259,8 +229,8 @@ def _learned(
     return learn(PARTS, templates, subjects, kind="spine", credits=CREDITS)
 
 
-def _with_networks(model: Model, networks: dict[str, Stage[State]]) -> Model:
+def _with_networks(learned: Learned, states: dict[str, State]) -> Learned:
     from .networks.torch_layers import exported
 
-    weights = (exported(name, stage.value) for name, stage in networks.items())
-    return replace(model, extras={key: value for own in weights for key, value in own.items()})
+    extras = {key: value for item in states.items() for key, value in exported(*item).items()}
+    return replace(learned, model=replace(learned.model, extras=extras))

@@ -19,7 +19,7 @@ from .dataset import Dataset, read_ct
 from .examples import SURFACE_MARGIN_MM, Example, column_of, make_example, subject_of
 
 THICKER_MM = (2.5, 3.5, 5.0)
-LABELLED_COPIES, LONGEST_COPY = 20, 6
+LABELLED_COPIES, LONGEST_COPY = 10, 6
 CONTRAST_HU, CANAL_MM, LEAST_JUDGED = 150, 16.0, 3
 
 

@@ -26,34 +26,23 @@ from .examples import Example, make_example
 from .real import THICKER_MM, diseased_copies
 
 # One vertebra a scan, model-labelled from pictures of the first and last ribs and of the sacrum.
-# A scan that is not listed gives no names. `stage` is the first that learns from it.
+# A scan that is not listed gives no names.
 ANCHORS = Path(__file__).with_name("anchors.csv")
 THICKEST_MM = 5.0  # a fit on thicker slices shows where bodies are, but not their surfaces
 LEAST_SEEN = 0.7
-COPIES, THICKEST_COPIED_MM = 9, 3.0
+COPIES, THICKEST_COPIED_MM = 5, 3.0
 SPUR_HU, SPUR_MM = 180, 7.0
-
-
-def _rows() -> list[dict[str, str]]:
-    return list(csv.DictReader(ANCHORS.read_text("utf-8").splitlines()))
-
-
-def anchors_of(scan: str) -> tuple[tuple[str, tuple[float, float, float]], ...]:
-    return tuple(
-        (row["level"], (float(row["x_lps"]), float(row["y_lps"]), float(row["z_lps"])))
-        for row in _rows()
-        if row["scan"] == scan
-    )
-
-
-def late_scans() -> set[str]:
-    return {row["scan"] for row in _rows() if row["stage"] == "last"}
 
 
 def model_labelled_examples(model: Model, atlas: Atlas, path: Path) -> list[Example]:
     """A scan in which the model finds no spine is a negative example."""
     scan, spine = read_ct(path), Subject(path.name, {}, {})
-    anchors = anchors_of(path.name)
+    with open(ANCHORS, encoding="utf-8", newline="") as file:
+        anchors = tuple(
+            (row["level"], (float(row["x_lps"]), float(row["y_lps"]), float(row["z_lps"])))
+            for row in csv.DictReader(file)
+            if row["scan"] == path.name
+        )
     try:
         fit = SpineFitter(model, CtDetector(model, scan, Settings())).fit(
             Constraints(anchors=anchors)

@@ -14,11 +14,9 @@ from ....geometry.arrays import Array, dot
 from ....training.correspondence import align
 from ...levels import template_of
 from ..atlas import Atlas
-from ..examples import Example
-from .loop import Batch, halved, stacked
+from ..examples import Example, random_border, vary_intensity
 from .starts import Starts
 from .torch_layers import TorchLayers
-from .views import random_border, vary_intensity
 
 BATCH = 8
 TEMPLATE_SHARES = {"C1": 0.05, "C2": 0.07, "C3-C7": 0.19, "T1-L6": 0.63, "S1": 0.06}
@@ -36,7 +34,7 @@ class Case(NamedTuple):
 
 
 class ProfileBatches:
-    """Each batch is of one template."""
+    """Calling it gives the loss of one batch, all of one template."""
 
     def __init__(self, atlas: Atlas, examples: Sequence[Example], shares: Array) -> None:
         self.atlas, self.starts = atlas, Starts(atlas, examples)
@@ -56,18 +54,19 @@ class ProfileBatches:
         self.cases[template_of(case.taken_for)].append(case)
         self.shares[template_of(case.taken_for)].append(share)
 
-    def draw(self, rng: np.random.Generator, times: int) -> Batch:
+    def __call__(self, layers: TorchLayers, rng: np.random.Generator) -> Any:
         name = rng.choice(list(TEMPLATE_SHARES), p=list(TEMPLATE_SHARES.values()))
         shares = np.array(self.shares[name])
-        picks = rng.choice(len(shares), BATCH * times, p=shares / shares.sum())
-        return stacked([self.sample(self.cases[name][n], rng) for n in picks]) | {"template": name}
-
-    def loss(self, layers: TorchLayers, batch: Batch) -> Any:
-        depth, slide, normals = batch["truth"].split((1, 3, 3), -1)
-        depth, looks, right = depth[..., 0], batch["looks"], batch["right"]
-        levels = pyramid(self.atlas.templates[batch["template"]], REACH.sites)
-        with halved(layers):
-            answer, logits = (each.float() for each in forward(layers, REACH, levels, batch["x"]))
+        picks = rng.choice(len(shares), BATCH, p=shares / shares.sum())
+        cases = [self.cases[name][n] for n in picks]
+        samples = [self.sample(case, rng) for case in cases]
+        right = torch.tensor([case.level == case.taken_for for case in cases])[:, None]
+        x, depth, slide, normals, looks = (
+            torch.from_numpy(np.stack(column).astype(np.float32))
+            for column in zip(*samples, strict=True)
+        )
+        levels = pyramid(self.atlas.templates[name], REACH.sites)
+        answer, logits = (each.float() for each in forward(layers, REACH, levels, x))
         step = answer[..., 1:4] - normals * (answer[..., 1:4] * normals).sum(-1, keepdim=True)
         across = answer[..., 0] - depth / REACH.unit_mm
         across = functional.smooth_l1_loss(across, 0 * across, reduction="none", beta=0.05)
@@ -79,25 +78,21 @@ class ProfileBatches:
             loss = loss + (right * (2 * torch.log1p(error / 1.5) + 0.1 * surprise)).mean()
         return loss
 
-    def sample(self, case: Case, rng: np.random.Generator) -> dict[str, Array]:
+    def sample(self, case: Case, rng: np.random.Generator) -> tuple[Array, ...]:
         truth, scan, _ = self.starts.view(*case, rng)
         modes, off = 0, rng.uniform(0.3, 1.3)
         if rng.random() < 0.55:
             modes, off = int(np.exp(rng.uniform(1.4, 4.5))), rng.uniform(0, 0.5)
         off = 4.0 if rng.random() < LOST else off
         surface = self.starts.misplaced(case.taken_for, truth, modes, off, rng)
-        hu = vary_intensity(torch.from_numpy(read_profiles(scan, surface, REACH))[None])[0].numpy()
+        hu = vary_intensity(read_profiles(scan, surface, REACH), rng)
         start, normals = surface.mesh.vertices[: len(hu)], surface.mesh.normals[: len(hu)]
         if rng.random() < 0.15:
-            outward, offset = random_border(35, rng)
+            outward, offset = random_border(np.zeros(3), 35, rng)
             heights = (start @ outward)[:, None] + np.outer(normals @ outward, REACH.steps_mm)
             hu[heights > offset] = rng.choice([OUTSIDE_HU, OUTSIDE_HU, -1024])
         gap, rotation = truth[: len(hu)] - start, surface.pose.rotation
         depth = dot(gap, normals)
         slide = gap - normals * depth[:, None]
-        return {
-            "x": features(hu, scan, surface),
-            "truth": np.c_[depth, slide @ rotation, normals @ rotation].astype(np.float32),
-            "looks": (case.example.looks(case.level) * case.example.named).astype(np.float32),
-            "right": np.array([case.level == case.taken_for]),
-        }
+        looks = case.example.looks(case.level) * case.example.named
+        return features(hu, scan, surface), depth, slide @ rotation, normals @ rotation, looks

@@ -1,7 +1,9 @@
 """One stage of one network's training, on a mix of examples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +12,9 @@ from ....progress import Progress
 from ...levels import SACRUM
 from ..atlas import Atlas
 from ..examples import Example
-from .detector_batches import DetectorBatches
-from .loop import Batches, train
+from .detector_batches import detector_loss
 from .profile_batches import ProfileBatches
+from .torch_layers import TorchLayers, train
 from .voxel_batches import VoxelBatches
 
 UNCHECKED_SHARE = 0.3  # of a checked example's, where both kinds are in one group
@@ -25,7 +27,6 @@ def train_network(
     state: Mapping[str, Array] | None,
     mix: Sequence[float],
     steps: int,
-    times: int,
     rate: float,
     checkpoint: Path,
     progress: Progress,
@@ -48,9 +49,9 @@ def train_network(
             examples += group
             shares.append(share * sizes / total)
     chances = np.concatenate(shares) / np.concatenate(shares).sum()
-    batches: Batches
+    loss: Callable[[TorchLayers, np.random.Generator], Any]
     if network == "detector":
-        batches = DetectorBatches(examples, chances)
+        loss = partial(detector_loss, examples, chances)
     else:
-        batches = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, chances)
-    return train(state, batches, steps, times, rate, checkpoint, progress)
+        loss = (ProfileBatches if network == "reach" else VoxelBatches)(atlas, examples, chances)
+    return train(TorchLayers(state), loss, steps, rate, checkpoint, progress)

@@ -2,84 +2,56 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.spatial.distance import cdist
 from torch.nn import functional
 
-from ....evidence.bone import on_endplates
-from ....evidence.networks.voxel import expected, features, forward, grid_for
-from ....evidence.protocol import Surface
-from ....geometry.arrays import Array, apply_affine, unit
-from ....geometry.mesh import Mesh
+from ....evidence.networks.voxel import features, forward, grid_for
+from ....evidence.sampling import OUTSIDE_HU, cropped
+from ....geometry.arrays import Array, apply_affine
 from ....geometry.similarity import Similarity
 from ....io.volumes.volume import Volume, empty_grid
 from ...levels import SACRUM, VERSE_NUMBERS
 from ...simulate.phantom import UNKNOWN
 from ..atlas import Atlas
-from ..examples import Example
-from .loop import Batch, halved, stacked
+from ..examples import Example, random_border, vary_intensity
 from .starts import Starts
 from .torch_layers import TorchLayers
-from .views import Shelf, random_borders, view, voxel_places
 
 # (batch, k, j, i). Unlike sizes keep the network from leaning on where a patch ends.
-BATCHES = ((2, 48, 80, 72), (2, 56, 72, 64), (2, 40, 64, 80), (3, 48, 56, 48))
+BATCHES = ((3, 40, 48, 48), (3, 48, 48, 40), (2, 48, 64, 56), (4, 32, 40, 48))
 # How often a level is shown, against a thoracic one. The sacrum is large, and there is but one.
 LEVEL_SHARES = {"C1": 1.5, "C2": 1.5, "L": 1.4, "S": 5.0}
 GUESS_WEIGHT = 0.4
-WARPED_SHARE = 0.55
-BUMP_MM = (5.0, 22.0)  # the radii of the smooth warps
-STEEPEST = 1.0  # a bump's height over its radius; past 1.16 space would fold
-DENTED_SHARE = 0.5  # of warped bodies, whose first dent is in an endplate
 
 
 class VoxelBatches:
+    """Calling it gives the loss of one batch."""
+
     def __init__(self, atlas: Atlas, examples: Sequence[Example], shares: Array) -> None:
         self.starts = Starts(atlas, examples)
-        self.shelf = Shelf(v for each in examples for v in (*each.near, each.labels) if v)
         self.cases = [(each, level) for each in examples for level in each.spine.shapes]
         chances = np.repeat(shares, [len(each.spine.shapes) for each in examples])
         chances *= [LEVEL_SHARES.get(n, LEVEL_SHARES.get(n[0], 1)) for _, n in self.cases]
         chances *= [self.starts.emphasis(*case) for case in self.cases]
         self.chances = chances / chances.sum()
 
-    def draw(self, rng: np.random.Generator, times: int) -> Batch:
+    def __call__(self, layers: TorchLayers, rng: np.random.Generator) -> Any:
         count, *shape = BATCHES[rng.integers(len(BATCHES))]
-        picks = rng.choice(len(self.cases), count * times, p=self.chances)
-        return stacked([self.sample(*self.cases[int(n)], shape, rng) for n in picks])
-
-    def loss(self, layers: TorchLayers, batch: Batch) -> Any:
-        hu, truth, known = self.shown(batch)
-        with halved(layers):
-            x = features(hu, batch["inside"], torch)
-            guess, unsure, better = forward(layers, x, batch["place"])
-        both = _by_cell(torch.stack([truth, known], -1))
-        surprise = partial(functional.binary_cross_entropy_with_logits, reduction="sum")
-        loss = GUESS_WEIGHT * surprise(guess.float(), *both.unbind(-1))
-        return (loss + surprise(better.float(), *both[unsure].unbind(-1))) * 20 / hu.numel()
-
-    def shown(self, batch: Batch) -> tuple[Any, Any, Any]:
-        """Each patch's HU, the vertebra's share of each voxel, and where that is known."""
-        shape = batch["inside"].shape[1:]
-        shifts = functional.interpolate(
-            batch["shifts"], shape, mode="trilinear", align_corners=True
-        )
-        ijk = voxel_places(shape, shifts.device) + shifts.permute(0, 2, 3, 4, 1)
-        hu, beyond = self.shelf.scans(batch["scan"], ijk, batch["borders"])
-
-        def channels(n: int, labels: Any) -> Any:
-            return torch.stack([labels == batch["number"][n], labels == UNKNOWN])
-
-        truth, unknown = self.shelf.read(batch["labels"], ijk, 0, channels)
-        return hu, truth, ~beyond & (hu > -1100) & (unknown < 0.2)
+        picks = rng.choice(len(self.cases), count, p=self.chances)
+        samples = [self.sample(*self.cases[int(n)], shape, rng) for n in picks]
+        x, place, truth, known = (torch.from_numpy(np.stack(c)) for c in zip(*samples, strict=True))
+        guess, unsure, better = forward(layers, x, place)
+        surprise = functional.binary_cross_entropy_with_logits
+        loss = GUESS_WEIGHT * surprise(guess.float(), truth, known, reduction="sum")
+        loss = loss + surprise(better.float(), truth[unsure], known[unsure], reduction="sum")
+        return loss / 15_000
 
     def sample(
         self, example: Example, level: str, shape: Sequence[int], rng: np.random.Generator
-    ) -> dict[str, Any]:
+    ) -> tuple[Array, ...]:
         assert example.labels is not None
         truth, scan, matrix = self.starts.view(
             example, level, level, example.spine.shapes[level], rng
@@ -95,68 +67,54 @@ class VoxelBatches:
             turn = Similarity.from_vector(np.r_[rng.normal(0, [0.1, 0.05, 0.05]), np.zeros(4)])
             surface = replace(surface, pose=surface.pose @ turn)
 
-        bumps = None
-        if rng.random() < WARPED_SHARE:
-            bumps = Bumps(surface, truth, rng)
-            surface = replace(surface, mesh=bumps.followed(surface.mesh, rng.uniform(0, 0.8)))
-
         whole, size = grid_for(surface), np.array(shape[::-1])
         room = np.array(whole.voxels.shape[::-1]) - size
         corner = (rng.uniform(-0.15, 1.15, 3).clip(0, 1) * room).round()
         patch = empty_grid(tuple(shape), whole.lps_from_ijk @ Similarity(translation=corner).matrix)
-        coarse = [n // 3 for n in shape]
-        shifts = bumps.shifts(patch, coarse) if bumps else np.zeros((*coarse, 3))
-        margin = 3 + np.linalg.norm(shifts, axis=-1).max()
-        shifts = shifts @ np.linalg.inv(patch.lps_from_ijk[:3, :3]).T
+        points = apply_affine(patch.lps_from_ijk, np.indices((2, 2, 2)).reshape(3, -1).T * size)
+        (hu,) = _resampled(cropped(scan, points, 3), patch, OUTSIDE_HU, lambda voxels: [voxels])
+        hu = vary_intensity(hu, rng)
+        if rng.random() < 0.15:
+            outward, offset = random_border(np.zeros(3), 35, rng)
+            along = outward @ patch.lps_from_ijk[:3]
+            k, j, i = np.ogrid[: shape[0], : shape[1], : shape[2]]
+            beyond = along[0] * i + along[1] * j + along[2] * k > offset - along[3]
+            hu[beyond] = rng.choice([OUTSIDE_HU, OUTSIDE_HU, -1024])
+            known = ~beyond
+        else:
+            known = np.ones(shape, bool)
         labels = Volume(example.labels.voxels, matrix @ example.labels.lps_from_ijk)
-        inside, place = expected(patch, surface)
-        return {
-            "scan": view(scan, patch, margin),
-            "labels": view(labels, patch, margin),
-            "number": VERSE_NUMBERS[level],
-            "shifts": np.moveaxis(shifts, -1, 0).astype(np.float32),
-            "borders": random_borders(rng.random() < 0.15, 35, patch, rng),
-            "inside": inside,
-            "place": place,
-        }
-
-
-class Bumps:
-    """Gaussian bumps and dents of a vertebra's surface, which carry the scan with them.
-
-    The few labelled vertebrae would otherwise teach their own shapes, and not where bone ends.
-    """
-
-    def __init__(self, surface: Surface, truth: Array, rng: np.random.Generator) -> None:
-        rows = rng.integers(len(truth), size=rng.integers(2, 9))
-        size = 0.7 if surface.name.startswith("C") else 1.0
-        self.radii = size * np.exp(rng.uniform(np.log(BUMP_MM[0]), np.log(BUMP_MM[1]), len(rows)))
-        heights = self.radii * rng.uniform(-STEEPEST, STEEPEST, len(rows))
-        if surface.name[0] in "TL" and rng.random() < DENTED_SHARE:
-            rows[0] = rng.choice(np.flatnonzero(on_endplates(surface.template, len(truth))))
-            height = np.ptp(truth[on_endplates(surface.template, len(truth)), 2])
-            self.radii[0] = height * rng.uniform(0.35, 0.9)
-            heights[0] = -min(height * rng.uniform(0.1, 0.5), self.radii[0] * STEEPEST)
-        ways = unit(surface.mesh.normals[rows] + rng.normal(0, 0.25, (len(rows), 3)))
-        self.starts, self.moves = truth[rows], heights.clip(-13, 13)[:, None] * ways
-
-    def followed(self, mesh: Mesh, share: float) -> Mesh:
-        near = np.exp(-cdist(mesh.vertices, self.starts, "sqeuclidean") / self.radii**2)
-        return mesh.moved((mesh.vertices + share * near @ self.moves).astype(np.float32))
-
-    def shifts(self, grid: Volume, shape: Sequence[int]) -> Array:
-        """(k, j, i, 3): from so many places across a cubic grid to where their content lay."""
-        centres = apply_affine(np.linalg.inv(grid.lps_from_ijk), self.starts + self.moves)
-        radii = self.radii / grid.spacing[0]
-        k, j, i = (
-            np.exp(-(((np.linspace(0, size - 1, n)[:, None] - own) / radii) ** 2))
-            for size, n, own in zip(grid.voxels.shape, shape, centres.T[::-1], strict=True)
+        inside, unknown = _resampled(
+            cropped(labels, points, 3),
+            patch,
+            0,
+            lambda voxels: [voxels == VERSE_NUMBERS[level], voxels == UNKNOWN],
         )
-        return (k[:, None, None] * j[:, None] * i) @ -self.moves
+        known &= (hu > -1100) & (unknown < 0.2)
+        x, place = features(Volume(hu, patch.lps_from_ijk), surface)
+        return x, place, _by_cell(inside), _by_cell(known)
 
 
-def _by_cell(voxels: Any) -> Any:
-    """From (n, k, j, i, c) to the eight voxels of each cell."""
-    n, k, j, i, channels = voxels.shape
-    cells = voxels.reshape(n, k // 2, 2, j // 2, 2, i // 2, 2, channels)
-    return cells.permute(0, 1, 3, 5, 2, 4, 6, 7).flatten(4, 6)
+def _resampled(volume: Volume, grid: Volume, outside: float, channels: Any) -> Array:
+    """As `sampling.resampled`, for several channels at once."""
+    values = np.stack(channels(volume.voxels), dtype=np.float32)
+    size = np.array(volume.voxels.shape[::-1])[:, None]
+    matrix = (np.linalg.inv(volume.lps_from_ijk) @ grid.lps_from_ijk)[:3]
+    matrix[:, 3] += 0.5
+    matrix = (2 * matrix / size - [0, 0, 0, 1]).astype(np.float32)
+    k, j, i = (np.arange(n, dtype=np.float32) for n in grid.voxels.shape)
+    plane = matrix[:, 3] + i[:, None] * matrix[:, 0] + j[:, None, None] * matrix[:, 1]
+    at = plane.reshape(1, -1) + np.tile(k[:, None] * matrix[:, 2], plane.size // 3)
+    at = at.reshape(*grid.voxels.shape, 3)
+    found = functional.grid_sample(
+        torch.from_numpy(values[None]), torch.from_numpy(at[None]), "bilinear", "border", False
+    )[0].numpy()
+    beyond = np.abs(at) > 1
+    found[:, beyond[..., 0] | beyond[..., 1] | beyond[..., 2]] = outside
+    return found
+
+
+def _by_cell(voxels: Array) -> Array:
+    k, j, i = np.array(voxels.shape) // 2
+    cells = voxels.reshape(k, 2, j, 2, i, 2).transpose(0, 2, 4, 1, 3, 5)
+    return cells.reshape(k, j, i, 8).astype(np.float32, copy=False)
