@@ -2,7 +2,7 @@
 
     python Testing/Benchmarks/ct.py [NAME ...]
 
-NAME is plain, evaluation, disease, sunk, curves, altered, crops or unlabelled.
+NAME is plain, evaluation, disease, sunk, curves, altered, crops, evaluation_crops or unlabelled.
 Run splits.py first. Reports with overlays go to $ARTICULATED_SPINE_WORK/ct/.
 """
 
@@ -181,13 +181,34 @@ def altered():
 
 
 def crops():
-    """Every run of three and of five whole vertebrae, cut out and fitted.
+    """The last table tempers the level scores, which shows whether their weights are right."""
+    chains = name_crops((name, fold_model(name), *case(name)) for name in SUBJECTS)
+    print("| Temper | Log loss a crop |")
+    for temper in (0.5, 0.7, 1, 1.4, 2):
+        losses = [
+            name_chain(temper * own).log_evidence - name_chain(temper * own, places).log_evidence
+            for own, places in chains
+        ]
+        print(f"| {temper} | {np.mean(losses):.3f} |")
 
-    The last table tempers the level scores, which shows whether their weights are right.
-    """
+
+def evaluation_crops():
+    """The reference is the fit of the whole scan, where that counts from the first rib."""
+
+    def counted():
+        for path in sorted(DATA.glob("evaluation/*/ct.nii.gz")):
+            whole = asp.fit(ct := read_volume(path))
+            if "C7" in whole and "T1" in whole:
+                levels = [part.level for part in whole if part.support == "observed"]
+                yield path.parent.name, asp.load_model(), ct, whole.labels, levels
+
+    name_crops(counted())
+
+
+def name_crops(cases):
+    """Every run of three and of five whole vertebrae, cut out and fitted."""
     scores, refused, chains = [], 0, []
-    for subject in SUBJECTS:
-        model, (ct, labels, levels) = fold_model(subject), case(subject)
+    for subject, model, ct, labels, levels in cases:
         runs = [levels[n : n + k] for k in (3, 5) for n in range(len(levels) - k + 1)]
         for run in runs:
             scan, truth, _ = cut(ct, labels, run)
@@ -220,13 +241,7 @@ def crops():
         if band.any():
             figures = f"{confidence[band].mean():.2f} | {right[band].sum()}"
             print(f"| {low}-{high} | {band.sum()} | {figures} |")
-    print("| Temper | Log loss a crop |")
-    for temper in (0.5, 0.7, 1, 1.4, 2):
-        losses = [
-            name_chain(temper * own).log_evidence - name_chain(temper * own, places).log_evidence
-            for own, places in chains
-        ]
-        print(f"| {temper} | {np.mean(losses):.3f} |")
+    return chains
 
 
 def unlabelled():
@@ -244,7 +259,17 @@ def unlabelled():
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (plain, evaluation, disease, sunk, curves, altered, crops, unlabelled)
+        for part in (
+            plain,
+            evaluation,
+            disease,
+            sunk,
+            curves,
+            altered,
+            crops,
+            evaluation_crops,
+            unlabelled,
+        )
     }
     for name in sys.argv[1:] or parts:
         parts[name]()
