@@ -18,7 +18,7 @@ from ...io.volumes.volume import Volume
 from ...model.model import Model
 from ...model.state import PartState
 from ...progress import Progress
-from ..levels import BORROWED, ORDER, USUAL, in_order, template_of
+from ..levels import BORROWED, ORDER, USUAL, in_order, parse_levels, template_of
 from ..naming import Naming, name_chain
 from ..spacing import stride
 from .ct_bodies import Body, between
@@ -40,7 +40,7 @@ ALIKE_VERTEBRAE = 8
 # A patient's shapes stray alike, so a long run says no more than one of this length.
 SHAPE_WEIGHT, SHAPE_RUN, SOFT_VOTE = 0.03, 4, 4.0
 # These differ by little but size, and a mesh keeps some of the look of the name that it began with.
-MID_THORACIC, MID_THORACIC_TEMPER = USUAL[USUAL.index("T3") : USUAL.index("T11")], 0.4
+ALIKE_LEVELS, ALIKE_TEMPER = (*parse_levels("C3-C6"), *parse_levels("T3-T10")), 0.4
 BLUNDER = 0.003  # the chance that a network's score is nonsense
 
 
@@ -177,7 +177,7 @@ def with_shapes(seen: Array, shaped: Posterior, parts: Sequence[FittedPart]) -> 
             votes = -SOFT_VOTE * np.log1p(SHAPE_WEIGHT * part.seen.mean() ** 2 * gaps / SOFT_VOTE)
             row[:] = np.interp(range(len(USUAL)), places, votes)
     scores = seen + scores * min(SHAPE_RUN / len(parts), 1)
-    return scores * [[MID_THORACIC_TEMPER if p.level in MID_THORACIC else 1] for p in parts]
+    return scores * [[ALIKE_TEMPER if p.level in ALIKE_LEVELS else 1] for p in parts]
 
 
 def _detector_scores(chain: Sequence[Body]) -> Array:
