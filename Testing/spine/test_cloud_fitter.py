@@ -10,6 +10,7 @@ from articulated_spine.geometry.arrays import unit
 from articulated_spine.geometry.crossings import crossing_faces
 from articulated_spine.geometry.mesh import join
 from articulated_spine.geometry.polydata import signed_distance
+from articulated_spine.inference.search.placement import _Search
 from articulated_spine.inference.settings import Constraints
 from articulated_spine.inference.state import PartState
 from articulated_spine.io.points.cloud import Cloud
@@ -294,3 +295,19 @@ def test_a_search_that_slipped_is_mended_at_the_runs_end(real_data, truth, slipp
     assert (
         name_chain(tempered(np.array([each.scores for each in chain]), "sparse")).levels == levels
     )
+
+
+def test_a_run_in_noise_that_grew_upside_down_is_searched_again(monkeypatch):
+    meshes, rng = spine("L1-L4").values(), np.random.default_rng(0)
+    points, searches, start = spoil("noise", meshes, rng)[0], [], _Search.__init__
+
+    def misled(self, skeleton, sample, coarse, seeds, expected):
+        """The first search starts only from seeds that are upside down."""
+        searches.append(self)
+        if len(searches) == 1:
+            seeds = [each[np.flatnonzero(each.rotations[:, 2, 2] < 0)] for each in seeds]
+        start(self, skeleton, sample, coarse, [each for each in seeds if len(each)], expected)
+
+    monkeypatch.setattr(_Search, "__init__", misled)
+    ups = [part.rotation[2, 2] for part in fit(points).parts]
+    assert len(searches) == 2 and len(ups) == 4 and min(ups) > 0.7

@@ -42,6 +42,7 @@ SAME, ALIKE, APART = 0.3, 1.0, 3.0  # grains between two poses
 # Of a seed's points, what a part owes. Crisp ones can show a mere piece; noisy ones stray from it.
 DUE_CRISP, DUE_NOISY = 0.7, 1.3
 EXPECTED = 6.0  # log-odds in favour of a part that should show
+ONE_WAY_TRACE = 1.0  # of the turn between two poses that are within a right angle
 PLACEMENTS = 60
 RIVALS, RIVAL_SHARE = 8, 0.88  # the latter of the best score
 
@@ -283,8 +284,27 @@ def place(
         attempts if thorough else min(places, CRISP_PLACES if sample.crisp else attempts, attempts)
     )
     for coarse, seeds in _sow(skeleton, sample, views, rotations, places):
-        placements += _Search(skeleton, sample, coarse, seeds, expected).run()
+        placements += (found := _Search(skeleton, sample, coarse, seeds, expected).run())
+        if not sample.crisp and _overturns(max(found, key=merit), seeds, sample.middle):
+            seeds = [
+                each[np.flatnonzero(_alike(each.rotations, each.rotations[0]))] for each in seeds
+            ]
+            placements += _Search(skeleton, sample, coarse, seeds, expected).run()
     return sorted(placements, key=merit, reverse=True)
+
+
+def _alike(rotations: Array, other: Array) -> Array:
+    return (rotations * other).sum((-1, -2)) > ONE_WAY_TRACE
+
+
+def _overturns(placement: Placement, seeds: Sequence[Poses], middle: Array) -> bool:
+    """Whether half or more of the places have a best seed that lies another way.
+
+    In noise, a run that is upside down can grow first, and keep all others from proposing.
+    """
+    poses, best = list(placement.poses.values()), joined(*(each[np.arange(1)] for each in seeds))
+    nearest = cKDTree([pose.translation for pose in poses]).query(best.origins + middle)[1]
+    return _alike(best.rotations, np.array([poses[n].rotation for n in nearest])).mean() <= 0.5
 
 
 def rivals(placements: Sequence[Placement], skeleton: Skeleton) -> list[Placement]:
