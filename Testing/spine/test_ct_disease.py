@@ -15,6 +15,7 @@ from articulated_spine.spine.levels import VERSE_NUMBERS
 from articulated_spine.spine.simulate.ct import Findings, body_with, demo_column
 from articulated_spine.spine.simulate.disease import Patient
 from articulated_spine.spine.training.real import is_myelogram
+from Benchmarks.alterations import cut
 from diseases import diseased, sunken
 
 
@@ -77,6 +78,17 @@ def test_deeply_sunken_endplates_are_followed_and_graded(lumbar):
         expected = (1 - share) * before["middle_height_mm"]
         assert after["middle_height_mm"] == pytest.approx(expected, abs=2)
         assert after["genant_type"] == "biconcave" and after["genant_grade"] >= 2
+
+
+def test_a_small_body_that_has_sunk_is_followed_in_thicker_slices(real_data):
+    ct, labels = (
+        read_volume(real_data / "labelled/lidc0001" / f"{n}.nii.gz") for n in ("ct", "labels")
+    )
+    ct, labels, _ = cut(ct, labels, ["T1", "T8"])
+    sound = asp.fit(ct)
+    broken = asp.fit(sunken(ct, labels, sound["T6"], 0.55)[0])
+    before, after = (one.measurements.vertebrae["T6"].values for one in (sound, broken))
+    assert after["middle_height_mm"] == pytest.approx(0.45 * before["middle_height_mm"], abs=2.5)
 
 
 def test_an_arthritic_spine_is_labelled_with_its_spurs_and_no_surfaces_cross(lumbar):

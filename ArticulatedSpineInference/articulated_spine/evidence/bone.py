@@ -31,6 +31,10 @@ PLACING_MM, PLACING_LOGITS, FAR_DOUBT = 0.2, 0.6, 0.08
 ALL_SITES_WEIGHT = 3500.0  # vertices share their errors, so a surface counts as so many
 DOUBTED, DENSE_HU = 3.0, 250
 ASTRAY_MM, ASTRAY_SHARE, SITES_JUDGED = 2.0, 0.08, 2048
+# Thicker slices, or streaks from metal, may hide the endplate at which new readings would stop.
+DISC_SLICE_MM, METAL_HU = 3.0, 2500
+FRACTURED_TEMPLATE, SUNK_MM, SUNK_SHARE = "T1-L6", 1.0, 0.025
+SURE_BONE, MOST_READINGS, LEAST_LOST = 2.0, 3, 0.015  # the last as a share of the body
 DAMPING = 0.02  # of a vertex's slide along the border
 
 
@@ -44,15 +48,17 @@ class Bone:
         if padding.any():  # or a rim of tissue between it and the bone would pass for cut bone
             hu = np.where(_grown(padding), np.maximum(hu, TISSUE_HU), hu)
         x, place = voxel.features(Volume(hu, grid.lps_from_ijk), surface)
-        cells, unsure, better = voxel.forward(layers, x[None], place[None])
-        cells[unsure] = better
-        logits = layers.unpacked(cells)[0, ..., 0] + np.float32(LEANING)
+        self._expected = x[..., 1] > 0
+        logits = _read(layers, x, place)
+        read = Volume(logits, grid.lps_from_ijk)
+        clear = self._slice_mm <= DISC_SLICE_MM and hu.max() < METAL_HU
+        if clear and (body := _sunken_body(read, surface, self._blank)):
+            logits = _read_again(layers, x, place, logits, body)
         if self._blank.any():  # the last slice may show bone only where the one before leads to it
             logits[self._blank] = -SURE
             led = _grown(np.where(self._unknown, np.float32(-SURE), logits))
             np.minimum(logits, led, out=logits, where=led <= 0)
-        self._alone, self._expected = Volume(logits, grid.lps_from_ijk), x[..., 1] > 0
-        self.logits = self._alone
+        self.logits = self._alone = Volume(logits, grid.lps_from_ijk)
 
     def settle(self, neighbours: Sequence["Bone"]) -> None:
         """Give up what a neighbour claims more surely, so that no bone is two vertebrae's."""
@@ -144,6 +150,39 @@ class Bone:
         weights = np.where(found & field.holds(targets), share / variances, 0)
         cost = float(np.sqrt(weights) @ np.abs(offsets) + (~found).sum())
         return Matches(np.arange(len(points)), targets, normals, weights, DAMPING * weights, cost)
+
+
+def _read(layers: NumpyLayers, x: Array, place: Array) -> Array:
+    cells, unsure, better = voxel.forward(layers, x[None], place[None])
+    cells[unsure] = better
+    return layers.unpacked(cells)[0, ..., 0] + np.float32(LEANING)
+
+
+def _sunken_body(logits: Volume, surface: Surface, blank: Array) -> slice | None:
+    """The rows of the box that hold the body, if the bone lies well under the mesh's endplates."""
+    if surface.template.name != FRACTURED_TEMPLATE:
+        return None
+    rows = np.flatnonzero(on_endplates(surface.template, SITES_JUDGED))
+    points, normals = surface.mesh.vertices[rows], surface.mesh.normals[rows]
+    known = Volume(np.where(blank, np.nan, logits.voxels), logits.lps_from_ijk)
+    values = profiles(known, points, normals, np.array([-SUNK_MM, 0]))
+    if ((values < 0) & (values > OUTSIDE_HU)).all(1).mean() <= SUNK_SHARE:
+        return None
+    return slice(int(apply_affine(np.linalg.inv(logits.lps_from_ijk), points)[:, 1].max()) + 3)
+
+
+def _read_again(layers: NumpyLayers, x: Array, place: Array, logits: Array, body: slice) -> Array:
+    """Where the scan is unclear the network leans to the mesh, which was drawn as a sound body.
+
+    So it is shown, in the mesh's place, only what it was sure of, for as long as that loses bone.
+    """
+    for _ in range(MOST_READINGS):
+        x[:, body, :, 1] = logits[:, body] > SURE_BONE
+        again = _read(layers, x, place)
+        if (again[:, body] > 0).sum() > (1 - LEAST_LOST) * (logits[:, body] > 0).sum():
+            break
+        logits = again
+    return logits
 
 
 def on_endplates(template: Template, count: int) -> Array:

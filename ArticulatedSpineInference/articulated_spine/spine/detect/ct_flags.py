@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import cKDTree
 
+from ...evidence.bone import DISC_SLICE_MM, METAL_HU
 from ...evidence.field_of_view import FieldOfView
 from ...evidence.learned import PADDING_HU, LearnedEvidence, Reading
 from ...evidence.networks.profile import REACH
@@ -19,14 +20,14 @@ from ...io.volumes.volume import AIR_HU, Volume
 from ...model.model import Model
 from ..levels import SACRUM, body_pitch_mm
 
-METAL_HU, METAL_SAMPLES = 2500, 6
+METAL_SAMPLES = 6
 NEAR_STEPS = 13  # of a profile: from deep in the bone to 5 mm outside it
 CEMENT_HU, CEMENT_SHARE = 1000, 0.08  # of the body's core
 CAGE_HU, CAGE_SHARE = 1400, 0.06  # of the disc's middle
 # An arch with no cortex this bright under most of its midline has been removed.
 CORTEX_HU, RESECTED_SHARE = 110, 0.5
 # Across a joint the mean profile shows endplates and a disc. Across a fusion it is as flat as this.
-FUSED_RANGE_HU, FUSED_SLICE_MM, FUSED_MARROW_HU = 40, 3.0, 120
+FUSED_RANGE_HU, FUSED_MARROW_HU = 40, 120
 HALF_DISC = 1 / 8  # of the step between bodies: thicker slices may hide a sound disc
 CLEAR_DISC_HU = 2 * FUSED_RANGE_HU
 HALF_BODY_RATIO = 0.5  # of the heights of a body's two sides
@@ -146,7 +147,7 @@ def with_joints_flagged(parts: Sequence[FittedPart], evidence: LearnedEvidence) 
         mean = hu.mean(0)
         ranges[n] = np.ptp(mean)
         slice_mm = np.linalg.norm(lower.rotation[:, 2] @ volume.lps_from_ijk[:3, :3])
-        thin = slice_mm <= min(FUSED_SLICE_MM, HALF_DISC * body_pitch_mm(lower.level))
+        thin = slice_mm <= min(DISC_SLICE_MM, HALF_DISC * body_pitch_mm(lower.level))
         if (hu[:, len(steps) // 2] > CAGE_HU).mean() > CAGE_SHARE:
             caged.append(n)
         elif thin and ranges[n] < FUSED_RANGE_HU and mean.min() > FUSED_MARROW_HU:
