@@ -24,7 +24,6 @@ from .skeleton import Skeleton
 
 SEED_PARTS, SEEDS = 9, 4
 PLACES, LEAST_PLACES, CROWD = 12, 3, 0.35
-CRISP_PLACES = 6  # among crisp points, a run grows surely from few seeds
 SEED_ROUNDS = ((40, 3, 200), (100, 4, 50), (250, 3, 50))  # points used, steps, and poses kept
 DECISIVE = 40.0  # log-likelihood by which a view must trail to be given up
 ROUNDS, PROPOSERS, SETTLED = 12, 16, 0.003  # the last as a share of the score
@@ -279,10 +278,11 @@ def place(
     need, which fit nearly as well the wrong way. The `expected` parts are likelier to show.
     """
     sample, placements = Sample(points, skeleton), []
-    places = max(int(1.3 * len(sample.points) / sample.ball), LEAST_PLACES)
-    places = (
-        attempts if thorough else min(places, CRISP_PLACES if sample.crisp else attempts, attempts)
+    # Among crisp points, a run grows surely from few seeds.
+    places = max(
+        int((0.6 if sample.crisp else 1.3) * len(sample.points) / sample.ball), LEAST_PLACES
     )
+    places = attempts if thorough else min(places, attempts)
     for coarse, seeds in _sow(skeleton, sample, views, rotations, places):
         placements += (found := _Search(skeleton, sample, coarse, seeds, expected).run())
         if not sample.crisp and _overturns(max(found, key=merit), seeds, sample.middle):
