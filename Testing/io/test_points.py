@@ -178,6 +178,22 @@ def test_a_vtk_text_that_ends_within_an_array_is_refused(array, tmp_path):
         read_points(path)
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "POINT_DATA 2\nNORMALS n float\n0 0 1 0 0 1\n"
+        "METADATA\nINFORMATION 1\nNAME L2_NORM_RANGE LOCATION vtkDataArray\nDATA 2 1 1 \n\n",
+        "POINT_DATA 2\nNORMALS n float 0 0 1 0 0 1\n",
+        "POINT_DATA 2\nFIELD FieldData 1\nlevel 1 2 string\nL1\n\n\n",
+    ],
+    ids=["metadata", "values on the opening line", "an empty name"],
+)
+def test_a_whole_vtk_text_is_not_taken_for_a_short_one(ending, tmp_path):
+    opening = "# vtk DataFile Version 4.2\nSPACE=LPS\nASCII\nDATASET POLYDATA\nPOINTS 2 float\n"
+    (tmp_path / "a.vtk").write_text(opening + "1 2 3\n4 5 6\n" + ending)
+    assert read_polydata(tmp_path / "a.vtk")[0].GetNumberOfPoints() == 2
+
+
 def test_a_scanners_obj_with_colours_and_textures(tmp_path):
     rows = [f"v {x} {y} {z} 0.5 0.5 0.1\nvt 0 0" for x, y, z in TETRAHEDRON.vertices]
     rows += [f"f {a}/{a} {b}/{b} {c}/{c}" for a, b, c in TETRAHEDRON.faces + 1]

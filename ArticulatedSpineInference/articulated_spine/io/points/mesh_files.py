@@ -32,11 +32,12 @@ FORMATS = {
 MESH_SUFFIXES = tuple(FORMATS)
 HEADER_BYTES = 2**16
 DECLARED_POINTS = re.compile(rb'(?:\nPOINTS|NumberOfPoints=")\s*(\d{1,30})')
-# The lines that open a block of numbers in a .vtk file. An array of a field states its own size.
+# What opens a block of numbers in a .vtk file. An array of a field states its own size.
 BLOCKS = re.compile(
-    rb"\n(?:(POINTS|POINT_DATA|CELL_DATA|NORMALS|VECTORS|SCALARS) +(\S+)"
-    rb"|[A-Za-z]\S* (\d+) (\d+) \w).*(?:\s+LOOKUP_TABLE.*)?"
+    rb"\n(?:(POINTS|POINT_DATA|CELL_DATA|NORMALS|VECTORS|SCALARS) +(\S+)(?: +[a-z]\w*)?"
+    rb"|[A-Za-z]\S* (\d+) (\d+) (?!string)[a-z]\w*)(?:(?: +\d)?\s+LOOKUP_TABLE +\S+)?"
 )
+VALUES_A_ROW = {b"POINTS": 3, b"NORMALS": 3, b"VECTORS": 3, b"SCALARS": 1}
 LPS_MARK = "3D Slicer output. SPACE=LPS"
 
 
@@ -86,12 +87,9 @@ def _is_short_text(path: Path, header: bytes) -> bool:
     text, count, wanted, start = path.read_bytes(), 0, 0, 0
     for block in BLOCKS.finditer(text, kind.end() - 1):
         word, size, width, rows = block.groups(b"0")
-        count, start = (
-            int(size) if word.startswith((b"POINT", b"CELL")) and size.isdigit() else count,
-            block.end(),
-        )
-        values = {b"POINTS": 3, b"NORMALS": 3, b"VECTORS": 3, b"SCALARS": 1}.get(word, 0)
-        wanted = values * count or int(width) * int(rows)
+        if word.startswith((b"POINT", b"CELL")) and size.isdigit():
+            count = int(size)
+        start, wanted = block.end(), VALUES_A_ROW.get(word, 0) * count or int(width) * int(rows)
     return len(text[start:].split()) < wanted
 
 
