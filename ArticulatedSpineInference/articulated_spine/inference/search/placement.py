@@ -83,6 +83,10 @@ def _sow(
     return [(fields[n], seeds[n]) for n in np.flatnonzero(totals > totals.max() - DECISIVE)]
 
 
+def _best_seeds(seeds: Sequence[Poses]) -> Poses:
+    return joined(*(each[np.arange(1)] for each in seeds))
+
+
 class _Search:
     def __init__(
         self,
@@ -93,7 +97,7 @@ class _Search:
         expected: Collection[str],
     ) -> None:
         """The noise and the density of the points are learned from the best seed of each place."""
-        self.seeds, best = seeds, joined(*(each[np.arange(1)] for each in seeds))
+        self.seeds, best = seeds, _best_seeds(seeds)
         self.skeleton, self.sample, self.coarse = skeleton, sample, coarse
         self.expected = np.isin(skeleton.names, list(expected))
         self.links, self.rng = Links(skeleton), np.random.default_rng(0)
@@ -286,9 +290,7 @@ def place(
     for coarse, seeds in _sow(skeleton, sample, views, rotations, places):
         placements += (found := _Search(skeleton, sample, coarse, seeds, expected).run())
         if not sample.crisp and _overturns(max(found, key=merit), seeds, sample.middle):
-            seeds = [
-                each[np.flatnonzero(_alike(each.rotations, each.rotations[0]))] for each in seeds
-            ]
+            seeds = [each[_alike(each.rotations, each.rotations[0])] for each in seeds]
             placements += _Search(skeleton, sample, coarse, seeds, expected).run()
     return sorted(placements, key=merit, reverse=True)
 
@@ -302,7 +304,7 @@ def _overturns(placement: Placement, seeds: Sequence[Poses], middle: Array) -> b
 
     In noise, a run that is upside down can grow first, and keep all others from proposing.
     """
-    poses, best = list(placement.poses.values()), joined(*(each[np.arange(1)] for each in seeds))
+    poses, best = list(placement.poses.values()), _best_seeds(seeds)
     nearest = cKDTree([pose.translation for pose in poses]).query(best.origins + middle)[1]
     return _alike(best.rotations, np.array([poses[n].rotation for n in nearest])).mean() <= 0.5
 
